@@ -1,0 +1,253 @@
+// The ACP client: sessions and prompts. It knows nothing of MCP.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const loginHint = "Run `copilot login` in a terminal, or give the bridge COPILOT_GITHUB_TOKEN, then call again."
+
+// acpSession is what session/new and session/load tell about a session.
+type acpSession struct {
+	ID      string      `json:"sessionId"`
+	Options []acpOption `json:"configOptions"`
+	Modes   struct {
+		Available []struct {
+			ID string `json:"id"`
+		} `json:"availableModes"`
+	} `json:"modes"`
+	Models struct {
+		Current   string `json:"currentModelId"`
+		Available []struct {
+			ID string `json:"modelId"`
+		} `json:"availableModels"`
+	} `json:"models"`
+}
+
+type acpOption struct {
+	ID      string          `json:"id"`
+	Current json.RawMessage `json:"currentValue"`
+	Choices []struct {
+		Value string `json:"value"`
+	} `json:"options"`
+}
+
+// option returns the current value of a config option, and its choices.
+func (s *acpSession) option(id string) (current string, choices []string) {
+	for _, option := range s.Options {
+		if option.ID == id {
+			json.Unmarshal(option.Current, &current)
+			for _, choice := range option.Choices {
+				if choice.Value != "" {
+					choices = append(choices, choice.Value)
+				}
+			}
+		}
+	}
+	return current, choices
+}
+
+// models returns the session's model and those on offer, where Copilot tells.
+func (s *acpSession) models() (current string, available []string) {
+	current, available = s.option("model")
+	for _, model := range s.Models.Available {
+		if !slices.Contains(available, model.ID) {
+			available = append(available, model.ID)
+		}
+	}
+	return cmp.Or(s.Models.Current, current), available
+}
+
+// open loads the session id, or makes a new one if id is empty.
+func (a *acpAgent) open(ctx context.Context, id, dir string) (*acpSession, error) {
+	method, params := "session/new", object{"cwd": dir, "mcpServers": []string{}}
+	if id != "" {
+		method, params["sessionId"] = "session/load", id
+	}
+	session := &acpSession{ID: id}
+	err := a.call(ctx, method, params, session)
+	if failedWith(err, "auth_required") && a.authMethod != "" {
+		if err = a.call(ctx, "authenticate", object{"methodId": a.authMethod}, nil); err == nil {
+			err = a.call(ctx, method, params, session)
+		}
+	}
+	if failedWith(err, "auth_required") {
+		a.unfit.Store(true) // a process that started signed out stays so
+	}
+	return session, err
+}
+
+func failedWith(err error, code string) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.Code == code
+}
+
+// selectAgent sets a custom agent, since Copilot ignores --agent under ACP.
+func (a *acpAgent) selectAgent(ctx context.Context, s *acpSession, name string) error {
+	current, known := s.option("agent")
+	if name == "" || name == current {
+		return nil
+	}
+	err := a.setOption(ctx, s, "agent", name)
+	if failedWith(err, "copilot_error") {
+		return fail("unknown_agent", "Pass one of the known names as agent, or leave it out.",
+			"Copilot has no agent %q here. Known agents: %s.", name, cmp.Or(strings.Join(known, ", "), "none"))
+	}
+	return err
+}
+
+func (a *acpAgent) setOption(ctx context.Context, s *acpSession, id, value string) error {
+	return a.call(ctx, "session/set_config_option", object{"sessionId": s.ID, "configId": id, "value": value}, s)
+}
+
+// setMode takes a mode's id, or the short name at the end of that URL.
+func (a *acpAgent) setMode(ctx context.Context, s *acpSession, mode string) error {
+	var known []string
+	for _, m := range s.Modes.Available {
+		name := m.ID[strings.LastIndex(m.ID, "#")+1:]
+		if m.ID == mode || strings.EqualFold(name, mode) {
+			return a.call(ctx, "session/set_mode", object{"sessionId": s.ID, "modeId": m.ID}, nil)
+		}
+		known = append(known, name)
+	}
+	return fail("bad_config", "Fix ACP_SESSION_MODES_JSON and restart the bridge.", "Copilot has no mode %q. Known modes: %s.", mode, strings.Join(known, ", "))
+}
+
+// folderOf returns the folder of a stored session.
+func (a *acpAgent) folderOf(ctx context.Context, id string) (string, error) {
+	for params := (object{}); ; {
+		var page struct {
+			Sessions []struct{ SessionID, Cwd string }
+			Next     string `json:"nextCursor"`
+		}
+		if err := a.call(ctx, "session/list", params, &page); err != nil {
+			return "", err
+		}
+		for _, s := range page.Sessions {
+			if s.SessionID == id {
+				return s.Cwd, nil
+			}
+		}
+		if page.Next == "" || page.Next == params["cursor"] {
+			return "", fail("unknown_session", "Pass the sessionId of an earlier result, or leave it out.", "Copilot has no session %q.", clip(id, 100))
+		}
+		params["cursor"] = page.Next
+	}
+}
+
+func (a *acpAgent) closeSession(ctx context.Context, id string) {
+	if err := a.call(ctx, "session/close", object{"sessionId": id}, nil); err != nil {
+		a.log.Debug("closing a session", "error", err)
+	}
+}
+
+// environment returns Copilot's own account of what a session has loaded. It
+// calls no model and leaves no trace in the history.
+func (a *acpAgent) environment(ctx context.Context, id string) (string, error) {
+	turn := newTurn(acpWatcher{})
+	end := a.attach(id, turn)
+	err := a.call(ctx, "session/prompt", promptParams(id, "/env"), nil)
+	return end().answer, err
+}
+
+func promptParams(id, text string) object {
+	return object{"sessionId": id, "prompt": []object{{"type": "text", "text": text}}}
+}
+
+// prompt runs one turn. The outcome holds what arrived, also beside an error.
+// When ctx ends it cancels the turn, and ends a Copilot that does not obey.
+func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatcher) (acpOutcome, error) {
+	end := a.attach(id, newTurn(watcher))
+	var reply struct {
+		StopReason string `json:"stopReason"`
+	}
+	pending, err := a.conn.send(ctx, "session/prompt", promptParams(id, text))
+	if err == nil {
+		defer pending.forget()
+		if err = pending.await(ctx, &reply); err != nil && err == context.Cause(ctx) {
+			a.cancel(id, pending, &reply)
+		}
+	}
+	out := end()
+	out.stopReason = reply.StopReason
+	if ctx.Err() != nil {
+		return out, context.Cause(ctx)
+	}
+	return out, a.explain("session/prompt", err)
+}
+
+func (a *acpAgent) cancel(id string, prompt rpcPending, reply any) {
+	ctx, stop := context.WithTimeout(context.Background(), a.grace)
+	defer stop()
+	a.conn.notify(ctx, "session/cancel", object{"sessionId": id})
+	if prompt.await(ctx, reply) == context.DeadlineExceeded {
+		a.log.Warn("Copilot ignored a cancellation and is being replaced")
+		a.stop(fail("copilot_exited", "Call again: the session comes back with its context.",
+			"Copilot ignored a cancellation for %v (CANCEL_GRACE_MS), so the bridge ended it.", a.grace))
+	}
+}
+
+// attach sends the session's updates to turn until end is called. Updates
+// outside a turn, such as the history that session/load replays, are dropped.
+func (a *acpAgent) attach(id string, turn *acpTurn) (end func() acpOutcome) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.turns[id] = turn
+	return func() acpOutcome {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.turns, id)
+		return turn.outcome()
+	}
+}
+
+// acpParams holds the parameters of all that Copilot sends.
+type acpParams struct {
+	SessionID string    `json:"sessionId"`
+	Update    acpUpdate `json:"update"`
+	acpEvent
+	acpPermission
+}
+
+func (a *acpAgent) handle(m *rpcMessage) (rpcWork, error) {
+	var p acpParams
+	// A field of another type than we expect is left empty. The guard refuses
+	// what it cannot read, so that fails closed.
+	json.Unmarshal(m.Params, &p)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	turn := a.turns[p.SessionID]
+	switch {
+	case *m.Method == "session/request_permission":
+		return turn.permission(p.acpPermission), nil
+	case turn == nil:
+	case *m.Method == "session/update":
+		turn.update(p.Update)
+	case *m.Method == "github.com/copilot/sessionEvent":
+		if p.AgentID != "" {
+			a.onSubagent(p.SessionID, p.AgentID)
+		}
+		turn.event(p.acpEvent)
+	}
+	return nil, nil
+}
+
+// providerFailure explains a session.error event.
+func providerFailure(e acpEventData, text string) *failure {
+	message := fmt.Sprintf("Copilot's request to the model failed: %s", cmp.Or(e.Message, strings.TrimPrefix(text, "Error: "), "no reason given"))
+	about := strings.ToLower(e.ErrorType + " " + e.Message)
+	switch {
+	case e.StatusCode == 402 || e.StatusCode == 429 || strings.Contains(about, "quota") || strings.Contains(about, "rate_limit"):
+		return fail("quota", "Wait for the limit to reset, or pass another model. The bridge did not retry.", "%s", message)
+	case e.StatusCode == 401 || e.StatusCode == 403 || strings.HasPrefix(about, "auth"):
+		return fail("auth_required", loginHint+" With your own provider, check its key.", "%s", message)
+	}
+	return fail("provider_error", "Check the model's name and the prompt's size; copilot_reset_session clears both. The bridge did not retry.", "%s", message)
+}

@@ -1,0 +1,175 @@
+// The commands for people and scripts. They go through the same code as the tools.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const usageText = `%[1]s lets an MCP client hand work to the GitHub Copilot CLI.
+
+Usage:
+  %[1]s                            serve MCP on stdio, or on HTTP (see the settings)
+  %[1]s doctor [--json]            check Copilot, sign-in, guard, git, workspace and settings
+  %[1]s call TOOL [JSON] [--json]  make one call; JSON may be - for standard input
+  %[1]s policy                     show the policy, and where each value came from
+  %[1]s policy read|write PATH     show the verdict that ask_copilot would get
+  %[1]s policy command COMMAND     the same for a command; --tests as with allowTests
+  %[1]s policy tool NAME           the same for an outside tool
+  %[1]s --version | --help
+
+Exit status: 0 done or allowed, 1 failed or denied, 2 wrong usage.
+`
+
+func printHelp(w io.Writer) {
+	fmt.Fprintf(w, usageText, programName)
+	fmt.Fprintln(w, "\nTools:")
+	for _, t := range toolTable() {
+		fmt.Fprintln(w, " ", t.name)
+	}
+	fmt.Fprintln(w, "\nSettings, from the environment. Lists are separated by commas.")
+	for _, s := range new(config).settings() {
+		head := strings.ReplaceAll(s.names, " ", ", or ")
+		if s.value.choices != nil {
+			head += "  " + strings.Join(s.value.choices, "|")
+		}
+		if s.def != "" {
+			head += "  (default " + s.def + ")"
+		}
+		fmt.Fprintf(w, "  %s\n      %s\n", head, s.help)
+	}
+}
+
+func usageError(c console, format string, args ...any) int {
+	fmt.Fprintf(c.err, "%s: %s\nSee `%[1]s --help`.\n", programName, fmt.Sprintf(format, args...))
+	return exitUsage
+}
+
+// isTerminal takes any character device but the null device for one.
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return false
+	}
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}
+
+// printable keeps a model's text from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return '\ufffd'
+		}
+		return r
+	}, strings.ReplaceAll(text, "\r\n", "\n"))
+}
+
+func cutFlag(args []string, flag string) (rest []string, found bool) {
+	rest = slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == flag })
+	return rest, len(rest) < len(args)
+}
+
+func doctorCommand(ctx context.Context, b *bridge, args []string, c console) int {
+	if rest, _ := cutFlag(args, "--json"); len(rest) > 0 {
+		return usageError(c, "doctor takes only --json")
+	}
+	return callCommand(ctx, b, append(args, toolHealth), c)
+}
+
+func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
+	args, wantJSON := cutFlag(args, "--json")
+	if len(args) < 1 || len(args) > 2 {
+		return usageError(c, `call takes a tool and its arguments as one word of JSON: call ask_copilot '{"prompt":"Hello"}'`)
+	}
+	call := mcpCall{Name: args[0], client: programName}
+	if len(args) == 2 {
+		data := []byte(args[1])
+		if args[1] == "-" {
+			read := make(chan []byte, 1)
+			go func() {
+				data, _ := io.ReadAll(io.LimitReader(c.in, maxClientLine+1))
+				read <- data
+			}()
+			select {
+			case data = <-read:
+			case <-ctx.Done():
+				return exitFailed
+			}
+		}
+		if len(data) > maxClientLine {
+			return usageError(c, "the arguments are over %d MB: put large input in a file and name the file", maxClientLine>>20)
+		}
+		call.Arguments = json.RawMessage(strings.TrimPrefix(string(data), byteOrderMark))
+		if err := checkJSON(call.Arguments); err != nil {
+			return usageError(c, "the arguments are not JSON: %v", err)
+		}
+	}
+	work, err := b.call(call)
+	if err != nil {
+		return usageError(c, "%v", err)
+	}
+	live := isTerminal(c.err)
+	out := work(ctx, func(line string) {
+		if live {
+			fmt.Fprintln(c.err, "·", printable(line))
+		}
+	})
+	text := strings.TrimSuffix(out.text, "\n")
+	if wantJSON {
+		text = jsonText(out.structured)
+	} else if isTerminal(c.out) {
+		text = printable(text)
+	}
+	if _, err := fmt.Fprintln(c.out, text); err != nil || out.isError {
+		return exitFailed
+	}
+	return exitOK
+}
+
+func policyCommand(ctx context.Context, b *bridge, args []string, c console) int {
+	if b.configErr != nil {
+		fmt.Fprintln(c.err, "Error:", b.configErr)
+		return exitFailed
+	}
+	if len(args) == 0 {
+		for _, s := range b.cfg.settings() {
+			if s.key != "" || s.name() == "PERMISSION_POLICY" || s.name() == "COPILOT_ACP_ALLOW_REPO_HOOKS" {
+				fmt.Fprintf(c.out, "%s = %s  (%s)\n", cmp.Or(s.key, s.name()), cmp.Or(s.value.show(), "(not set)"), cmp.Or(b.cfg.sources[s.name()], "default"))
+			}
+		}
+		return exitOK
+	}
+	args, tests := cutFlag(args, "--tests")
+	kinds := map[string]actionKind{"read": actRead, "write": actWrite, "command": shellKind, "tool": actOutside}
+	if len(args) < 2 || !slices.Contains(sortedKeys(kinds), args[0]) || len(args) > 2 && args[0] != "command" {
+		return usageError(c, "policy takes nothing, or one of read PATH, write PATH, command COMMAND and tool NAME")
+	}
+	s, err := b.scopeFor(ctx, &tool{name: toolAsk}, &toolArgs{AllowTests: tests}, b.cfg.workspace)
+	if err != nil {
+		fmt.Fprintln(c.err, "Error:", err)
+		return exitFailed
+	}
+	v := b.cfg.policy.judge(s, action{kinds[args[0]], strings.Join(args[1:], " ")})
+	if v.allowed {
+		fmt.Fprintf(c.out, "allowed (%s)\n", v.rule)
+		return exitOK
+	}
+	fmt.Fprintf(c.out, "denied (%s): %s\n", v.rule, v.reason)
+	if v.remedy != "" {
+		fmt.Fprintln(c.out, "To allow it:", v.remedy)
+	}
+	return exitFailed
+}

@@ -1,0 +1,279 @@
+// The checks before a session's first prompt. What they look for reaches the
+// model, or runs, without any tool call for the hook to see.
+
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const maxInstructionFile = 16 << 20
+
+// sessionCheck looks at one session's folder.
+type sessionCheck struct {
+	policy  *policy
+	top     string // of the repository, or the folder itself outside git
+	trusted bool
+	seen    map[string]bool
+}
+
+// checkSession takes Copilot's answer to /env for a session in dir, and reports
+// whether our hook is loaded. origin is the folder whose trust counts: dir, or
+// the workspace that dir is a copy of.
+func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, err error) {
+	sections, err := reportSections(report)
+	if err != nil {
+		return false, err
+	}
+	c := sessionCheck{policy: &g.cfg.policy, top: cmp.Or(repoTop(dir), dir), seen: map[string]bool{},
+		trusted: g.cfg.allowRepoCode || g.cfg.copilotTrusts(origin)}
+	for _, line := range sections["Hooks"] {
+		_, sources, _ := strings.Cut(line, "(sources: ")
+		for i, source := range strings.Split(sources, "`") {
+			path := c.absolute(source)
+			switch {
+			case i%2 == 0:
+			case source == plugin:
+				hooked = hooked || strings.HasPrefix(line, "- preToolUse:")
+			case !c.trusted && within(c.top, path) && isFile(path) && !within(g.cfg.copilotHome(), path):
+				return false, c.bringsCode(path, "is a hook")
+			}
+		}
+	}
+	// The folders are walked too: /env lists no agent's file, and older releases
+	// list no hook of an untrusted repository.
+	for folder := dir; ; folder = filepath.Dir(folder) {
+		for _, kind := range []struct{ folders, kind string }{
+			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"}, {".github/instructions .claude/rules", "instruction"},
+			{".github/skills .claude/skills .claude/commands .agents/skills", "skill"},
+		} {
+			for name := range strings.FieldsSeq(kind.folders) {
+				if err := c.walk(filepath.Join(folder, name), kind.kind); err != nil {
+					return false, err
+				}
+			}
+		}
+		if folder == c.top {
+			break
+		}
+	}
+	for _, line := range sections["Custom Instructions"] {
+		name, listed := strings.CutPrefix(line, "- `")
+		path := c.absolute(strings.TrimSuffix(name, "`"))
+		if !listed && strings.HasPrefix(line, "No ") {
+			continue
+		}
+		if !listed || !exists(path) {
+			return false, fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
+		}
+		if err := c.instructions(path, ""); err != nil {
+			return false, err
+		}
+	}
+	return hooked, nil
+}
+
+// reportSections returns the lines under each **Title**.
+func reportSections(report string) (map[string][]string, error) {
+	sections, title := map[string][]string{}, ""
+	for line := range strings.Lines(report) {
+		line = strings.TrimRight(line, "\r\n")
+		if strings.HasPrefix(line, "**") && strings.HasSuffix(line, "**") {
+			if title = strings.Trim(line, "*"); sections[title] != nil {
+				sections = nil // forged by a name with a line break in it
+				break
+			}
+			sections[title] = []string{}
+		} else if line != "" {
+			sections[title] = append(sections[title], line)
+		}
+	}
+	if sections["Hooks"] == nil || sections["Custom Instructions"] == nil {
+		return nil, fail("guard_failed", "Use a Copilot release that this bridge knows, and plain names for agents and skills.",
+			"Cannot read Copilot's answer to /env: %q.", clip(report, 300))
+	}
+	return sections, nil
+}
+
+func (c *sessionCheck) absolute(path string) string {
+	if path = c.policy.expandHome(path); filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(c.top, path)
+}
+
+func (c *config) copilotTrusts(dir string) bool {
+	data, _ := readLimited(filepath.Join(c.copilotHome(), "config.json"), maxInstructionFile)
+	var text strings.Builder
+	for line := range strings.Lines(string(data)) {
+		if !strings.HasPrefix(strings.TrimSpace(line), "//") {
+			text.WriteString(line)
+		}
+	}
+	var settings struct{ TrustedFolders []string }
+	json.Unmarshal([]byte(text.String()), &settings)
+	return slices.ContainsFunc(settings.TrustedFolders, func(folder string) bool {
+		real, err := resolve(folder)
+		return err == nil && filepath.IsAbs(folder) && within(real, dir)
+	})
+}
+
+func (c *sessionCheck) bringsCode(path, what string) error {
+	return fail("untrusted_repository", "Read that file first, because either way out runs its code as you: trust the folder in Copilot (run `copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
+		"%q %s, and Copilot does not trust this folder. No prompt was sent.", relative(c.top, path), what)
+}
+
+func (c *sessionCheck) leaks(path, format string, args ...any) error {
+	return fail("unsafe_instructions", "Remove that link or import, then call again.",
+		"%q %s, which Copilot would send to the model. No prompt was sent.", relative(c.top, path), fmt.Sprintf(format, args...))
+}
+
+// walk checks the files of one kind at or below path. It follows links, as
+// Copilot does.
+func (c *sessionCheck) walk(path, kind string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil // what we cannot reach, Copilot cannot either
+	}
+	extension := strings.ToLower(filepath.Ext(path))
+	switch {
+	case !info.IsDir() && kind == "hook":
+		if extension == ".json" && !c.trusted {
+			return c.bringsCode(path, "is a hook")
+		}
+	case !info.IsDir():
+		if extension == ".md" {
+			return c.markdown(path, kind)
+		}
+	default:
+		real, _ := resolve(path)
+		// A skill is a folder with SKILL.md in it, and its other files are not loaded.
+		if skill := filepath.Join(path, "SKILL.md"); kind == "skill" && isFile(skill) {
+			return c.markdown(skill, kind)
+		}
+		if c.seen[kind+real] {
+			return nil
+		}
+		if c.seen[kind+real] = true; len(c.seen) > 10_000 {
+			return fail("unsafe_instructions", "Remove the link that leads there.", "%q holds too many folders to check.", relative(c.top, path))
+		}
+		entries, _ := os.ReadDir(path)
+		for _, entry := range entries {
+			if err := c.walk(filepath.Join(path, entry.Name()), kind); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *sessionCheck) markdown(path, kind string) error {
+	if kind == "instruction" {
+		return c.instructions(path, "")
+	}
+	real, err := resolve(path)
+	switch {
+	case err != nil:
+		return nil
+	case c.policy.secretPattern(real) != "":
+		return c.leaks(path, "links to the secret file %q", relative(c.top, real))
+	case !within(c.top, real) && !strings.EqualFold(filepath.Ext(real), ".md"): // shared skills are often linked in
+		return c.leaks(path, "links to %q, outside the repository", real)
+	case kind != "agent" || c.trusted:
+		return nil
+	}
+	text, err := readLimited(real, maxInstructionFile)
+	if err != nil || startsServers(string(text)) {
+		return c.bringsCode(path, "is an agent that can start MCP servers")
+	}
+	return nil
+}
+
+// startsServers looks for the key in an agent's front matter, also behind the
+// escapes of a quoted YAML key.
+func startsServers(agent string) bool {
+	front, _, _ := strings.Cut(strings.ReplaceAll(agent, "\r", "\n"), "\n---\n")
+	if !strings.HasPrefix(strings.TrimLeft(front, byteOrderMark+" \t\n"), "---") {
+		return false
+	}
+	front = regexp.MustCompile(`\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|\n\s*)`).ReplaceAllStringFunc(front, func(escape string) string {
+		plain, _ := strconv.Unquote(`"` + escape + `"`)
+		return plain
+	})
+	return regexp.MustCompile(`(?i)mcp[-_]?servers`).MatchString(front)
+}
+
+// instructions checks an instruction file and all that it imports with @path.
+func (c *sessionCheck) instructions(path, importer string) error {
+	real, err := resolve(path)
+	if err != nil || !isFile(real) {
+		return nil
+	}
+	culprit, verb := path, "links to"
+	if importer != "" {
+		culprit, verb = importer, "imports"
+	}
+	if c.policy.secretPattern(path, real) != "" {
+		return c.leaks(culprit, "%s the secret file %q", verb, relative(c.top, real))
+	}
+	if within(c.top, path) && !within(c.top, real) && c.top != c.policy.home {
+		return c.leaks(culprit, "%s %q, outside the repository", verb, real)
+	}
+	folders := slices.Compact([]string{filepath.Dir(path), filepath.Dir(real), c.top})
+	folder, _ := resolve(folders[0])
+	if c.seen[folder+"\x00"+real] {
+		return nil
+	}
+	c.seen[folder+"\x00"+real] = true
+	text, err := readLimited(real, maxInstructionFile)
+	if err != nil {
+		return fail("unsafe_instructions", "Make it a readable text file, or remove it.", "Cannot check an instruction file: %v.", err)
+	}
+	for _, name := range importsOf(string(text)) {
+		for _, folder := range folders {
+			imported := c.policy.expandHome(name)
+			if !filepath.IsAbs(imported) {
+				imported = filepath.Join(folder, name)
+			}
+			if isFile(imported) {
+				if err := c.instructions(imported, path); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// importsOf returns all that an @ could name. Where a name ends is not
+// documented, so each punctuation mark counts as a possible end.
+func importsOf(text string) []string {
+	var names []string
+	for _, rest := range strings.Split(text, "@")[1:] {
+		text = text[strings.Index(text, "@")+1:]
+		if rest == "" {
+			continue
+		}
+		word := strings.ReplaceAll(text[:min(len(text), maxPathLength)], `\ `, "\x00")
+		if end := strings.IndexFunc(word, unicode.IsSpace); end >= 0 {
+			word = word[:end]
+		}
+		word = strings.TrimLeft(strings.ReplaceAll(word, "\x00", " "), `"'<`)
+		for i, r := range word + "!" {
+			if i > 0 && r != '/' && (r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r)) {
+				names = append(names, word[:i])
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

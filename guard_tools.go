@@ -1,0 +1,218 @@
+// What each of Copilot's tools does, as actions for the policy, and the
+// arguments with which an allowed call goes on.
+
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// toolUse is one call of a tool, read.
+type toolUse struct {
+	actions []action
+	search  bool // its paths must exist, and secret files must be left out
+	// rewrite gives the arguments that go with the verdicts, or nil to keep
+	// them. So the tool acts on what was judged, and on no other argument.
+	rewrite func([]verdict) object
+}
+
+// unhookedTools can complete without the hook, when Copilot calls them itself.
+var unhookedTools = []string{"read_agent", "read_bash", "read_powershell"}
+
+func oneAction(kind actionKind, target string) toolUse {
+	return toolUse{actions: []action{{kind, target}}}
+}
+
+func malformed(format string, args ...any) toolUse {
+	return oneAction(actMalformed, fmt.Sprintf(format, args...))
+}
+
+type toolFields map[string]json.RawMessage
+
+func (f toolFields) text(key string) (s string) {
+	json.Unmarshal(f[key], &s)
+	return s
+}
+
+// only copies the fields that are among keys.
+func (f toolFields) only(keys string) object {
+	args := object{}
+	for key := range strings.FieldsSeq(keys) {
+		if f[key] != nil {
+			args[key] = f[key]
+		}
+	}
+	return args
+}
+
+func readToolUse(tool string, raw json.RawMessage, foregroundSeconds int) toolUse {
+	var fields toolFields
+	var text string
+	if json.Unmarshal(raw, &text) != nil {
+		json.Unmarshal(raw, &fields)
+	}
+	seen := map[string]string{}
+	for key := range fields {
+		// Two readers could each pick another one. The search flags differ by case.
+		if other, twice := seen[strings.ToLower(key)]; twice && !strings.HasPrefix(key, "-") {
+			return malformed("The arguments %q and %q differ only in case", other, key)
+		}
+		seen[strings.ToLower(key)] = key
+	}
+	switch tool {
+	case "view":
+		return fileUse(actRead, fields, "view_range forceReadLargeFiles")
+	case "create":
+		return fileUse(actWrite, fields, "file_text")
+	case "edit":
+		return fileUse(actWrite, fields, "old_str new_str")
+	case "str_replace_editor":
+		if fields.text("command") == "view" {
+			return fileUse(actRead, fields, "command view_range")
+		}
+		return fileUse(actWrite, fields, "command file_text old_str new_str insert_line")
+	case "apply_patch":
+		return patchUse(text)
+	case "grep", "rg", "glob":
+		return searchUse(fields)
+	case "bash":
+		return commandUse(actShell, fields, foregroundSeconds)
+	case "powershell":
+		return commandUse(actPowerShell, fields, foregroundSeconds)
+	case "sql":
+		if fields["database"] != nil && string(fields["database"]) != "null" && fields.text("database") != "session" || fields == nil {
+			return oneAction(actForbidden, "sql on other sessions")
+		}
+		return oneAction(actInternal, tool)
+	case "lsp", "write_bash", "write_powershell", "session_store_sql":
+		return oneAction(actForbidden, tool)
+	case "task", "read_agent", "write_agent", "list_agents", "skill", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
+		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation":
+		return oneAction(actInternal, tool)
+	}
+	return oneAction(actOutside, tool)
+}
+
+func fileUse(kind actionKind, fields toolFields, others string) toolUse {
+	path := fields.text("path")
+	if path == "" {
+		return malformed("The argument path is missing")
+	}
+	use := oneAction(kind, path)
+	use.rewrite = func(verdicts []verdict) object {
+		args := fields.only(others)
+		if args["path"] = verdicts[0].path; verdicts[0].path == path && len(args) == len(fields) {
+			return nil // spares sending a large file's text back
+		}
+		return args
+	}
+	return use
+}
+
+func searchUse(fields toolFields) toolUse {
+	use := toolUse{search: true}
+	for _, key := range []string{"paths", "path"} {
+		paths := []string{fields.text(key)}
+		if paths[0] == "" && fields[key] != nil && string(fields[key]) != `""` && json.Unmarshal(fields[key], &paths) != nil {
+			return malformed("The argument %s is neither a path nor a list of paths", key)
+		}
+		for _, path := range paths {
+			if path != "" {
+				use.actions = append(use.actions, action{actRead, path})
+			}
+		}
+	}
+	whole := use.actions == nil
+	if whole {
+		use.actions = []action{{actRead, "."}}
+	}
+	use.rewrite = func(verdicts []verdict) object {
+		args := fields.only("pattern output_mode glob type -i -A -B -C -n head_limit multiline")
+		if !whole { // without paths its output has the short, relative names
+			var paths []string
+			for _, v := range verdicts {
+				paths = append(paths, v.path)
+			}
+			args["paths"] = paths
+		}
+		return args
+	}
+	if fields.text("pattern") == "" {
+		return malformed("The argument pattern is missing")
+	}
+	return use
+}
+
+// commandUse keeps the command in the foreground: one in the background would
+// outlive the turn, and even a cancellation.
+func commandUse(kind actionKind, fields toolFields, foregroundSeconds int) toolUse {
+	use := oneAction(kind, fields.text("command"))
+	use.rewrite = func(verdicts []verdict) object {
+		return object{"command": commandToRun(use.actions[0], verdicts[0]), "description": fields.text("description"), "mode": "sync", "initial_wait": foregroundSeconds}
+	}
+	return use
+}
+
+func commandToRun(a action, v verdict) string {
+	if v.steps == nil {
+		return a.target
+	}
+	return joinCommand(v.steps, a.kind == actPowerShell)
+}
+
+func patchUse(patch string) toolUse {
+	paths, err := patchPaths(patch)
+	if err != nil {
+		return malformed("The patch cannot be read: %v", err)
+	}
+	var use toolUse
+	for _, path := range paths {
+		use.actions = append(use.actions, action{actWrite, path})
+	}
+	return use
+}
+
+// patchPaths returns every path that an apply_patch text would touch. Copilot
+// accepts an indented header, except inside a hunk, where that is context.
+func patchPaths(patch string) ([]string, error) {
+	blank := func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' }
+	odd := func(r rune) bool { return r != ' ' && blank(r) || unicode.IsControl(r) }
+	var paths []string
+	updating, inHunk := false, false
+	for line := range strings.Lines(patch) {
+		line = strings.TrimRight(line, "\r\n")
+		if at := strings.IndexAny(line, "\r\u2028\u2029"); at >= 0 && strings.Contains(line[at:], "***") {
+			return nil, errors.New("a marker follows an unusual line break")
+		}
+		marker, isMarker := strings.CutPrefix(strings.TrimLeftFunc(line, blank), "***")
+		if !isMarker || inHunk && line[0] == ' ' {
+			inHunk = updating && (line == "" && inHunk || line != "" && strings.Contains(" +-@", line[:1]))
+			continue
+		}
+		inHunk = false
+		kind, path, _ := strings.Cut(strings.TrimLeft(marker, " "), ":")
+		switch kind = strings.TrimRight(kind, " \t"); kind {
+		case "Begin Patch", "End Patch", "End of File":
+			updating = updating && kind == "End of File"
+			continue
+		case "Add File", "Delete File", "Update File", "Move to":
+			updating = kind == "Update File" || kind == "Move to"
+		default:
+			return nil, fmt.Errorf("unknown marker %q", clip(line, 100))
+		}
+		if path = strings.Trim(path, " \t"); path == "" || strings.TrimFunc(path, odd) != path || strings.ContainsFunc(path, unicode.IsControl) {
+			return nil, fmt.Errorf("the name in %q is empty or has unusual spacing", clip(line, 100))
+		}
+		paths = append(paths, path)
+	}
+	if paths == nil {
+		return nil, errors.New("it names no file")
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths), nil
+}

@@ -1,0 +1,139 @@
+// Command copilot-acp-mcp-bridge lets an MCP client hand work to the GitHub
+// Copilot CLI, which speaks ACP.
+//
+//	MCP client ──stdio or HTTP──> bridge ──ACP on pipes──> copilot --acp --stdio
+//	                                ^                          │ before each tool call
+//	                                └──── private socket ──── this binary, as a hook
+//
+// A call goes through the files in this order:
+//
+//	jsonrpc.go         the codec of all three connections
+//	mcp*.go            the server, on stdio and HTTP; knows nothing of Copilot
+//	bridge.go          admits a call, and gives it its scope
+//	tools.go           the table of tools, and their arguments
+//	run*.go            a call's life, and the runs that outlive their call
+//	tool_*.go          what each tool does
+//	session*.go        the queue of a session, and the processes behind sessions
+//	acp*.go            the client and the child's life; knows nothing of MCP
+//	guard*.go          Copilot's tool calls as actions, and verdicts as replies
+//	policy*.go         from a scope and an action to a verdict; knows no wire types
+//	changes.go diff.go what changed on disk, and taking it back
+//	result.go          the result, as pages and as text
+//
+// Beside that way:
+//
+//	cli.go             doctor, call, policy and --help
+//	config*.go         the table of settings, and the files that users write
+//	git.go             the one place that starts git
+//	keeper.go os_*.go  children that leave no process behind
+//	failure.go         the error that callers see
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+)
+
+const (
+	programName = "copilot-acp-mcp-bridge"
+	release     = "0.1.0"
+
+	exitOK     = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// console is the process's surroundings.
+type console struct {
+	env      []string
+	in       io.Reader
+	out, err io.Writer
+}
+
+func main() {
+	os.Exit(dispatch(os.Args[1:], console{os.Environ(), os.Stdin, os.Stdout, os.Stderr}))
+}
+
+func dispatch(args []string, c console) int {
+	command := "serve"
+	if len(args) > 0 {
+		command, args = args[0], args[1:]
+	}
+	switch {
+	case command == hookCommand && len(args) == 1:
+		return hookMain(args[0], c.in, c.out)
+	case command == keeperCommand:
+		return keeperMain()
+	case command == "--version" || command == "version":
+		fmt.Fprintln(c.out, programName, version())
+		return exitOK
+	case command == "--help" || command == "-h" || command == "help" || len(args) == 1 && args[0] == "--help":
+		printHelp(c.out)
+		return exitOK
+	}
+	run := map[string]func(context.Context, *bridge, []string, console) int{
+		"serve": serve, "doctor": doctorCommand, "call": callCommand, "policy": policyCommand,
+	}[command]
+	if run == nil {
+		return usageError(c, "unknown command %q", command)
+	}
+	// Without SIGPIPE here, a write to a closed output would kill us before we
+	// had cleaned up. The failed write itself tells us which output it was.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	logTo := io.Discard
+	if command == "serve" {
+		logTo = c.err
+	}
+	b := newBridge(c.env, logTo)
+	defer b.close()
+	return run(ctx, b, args, c)
+}
+
+func serve(ctx context.Context, b *bridge, args []string, c console) int {
+	if len(args) > 0 {
+		return usageError(c, "the server takes no arguments")
+	}
+	overHTTP := b.cfg.transport == "http" && !b.cfg.nested
+	if b.configErr != nil {
+		// On stdio we go on, since clients hide a server's failure to start.
+		if b.log.Error(b.configErr.Error()); overHTTP {
+			return exitUsage
+		}
+	} else if b.cfg.eager && !b.cfg.nested {
+		b.warmUp()
+	}
+	if overHTTP {
+		if err := b.server().serveHTTP(ctx, b.cfg.http, c.err, b.log); err != nil {
+			fmt.Fprintf(c.err, "%s: %v\n", programName, err)
+			return exitFailed
+		}
+		return exitOK
+	}
+	if isTerminal(c.in) {
+		fmt.Fprintf(c.err, "%[1]s is waiting for MCP messages on standard input, as from a client that has started it.\nTry `%[1]s doctor` or `%[1]s --help`. Ctrl-C ends it.\n", programName)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	onStdoutClosed(stop)
+	b.server().serveStdio(ctx, c.in, c.out)
+	return exitOK
+}
+
+// version adds the commit where the build knows it.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return release + "+" + setting.Value[:min(len(setting.Value), 12)]
+			}
+		}
+	}
+	return release
+}

@@ -1,0 +1,64 @@
+// The keeper on Windows: it joins a job object that kills its members when the
+// keeper's handle closes, and all that the program starts is born into that job.
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+	"unsafe"
+)
+
+const errRefused = syscall.Errno(10061) // WSAECONNREFUSED
+
+func selfPath() (string, error) { return os.Executable() }
+
+func startKeeper(cmd *exec.Cmd) (letGo func(), err error) {
+	const createNoWindow = 0x08000000
+	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP | createNoWindow}
+	cmd.WaitDelay = time.Second
+	return func() { cmd.Process.Kill() }, cmd.Start()
+}
+
+// jobLimits is JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64-bit systems.
+type jobLimits struct {
+	_     [2]int64
+	flags uint32
+	_     [124]byte
+}
+
+func keep(cmd *exec.Cmd) (int, error) {
+	const extendedLimits, killOnClose = 9, 0x2000
+	kernel := syscall.NewLazyDLL("kernel32.dll")
+	job, _, err := kernel.NewProc("CreateJobObjectW").Call(0, 0)
+	if job == 0 {
+		return 0, fmt.Errorf("creating a job object: %w", err)
+	}
+	limits := jobLimits{flags: killOnClose}
+	if ok, _, err := kernel.NewProc("SetInformationJobObject").Call(job, extendedLimits, uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits)); ok == 0 {
+		return 0, fmt.Errorf("limiting the job object: %w", err)
+	}
+	self, _ := syscall.GetCurrentProcess()
+	if ok, _, err := kernel.NewProc("AssignProcessToJobObject").Call(job, uintptr(self)); ok == 0 {
+		return 0, fmt.Errorf("joining the job object: %w", err)
+	}
+	bridge, err := os.FindProcess(os.Getppid())
+	if err != nil {
+		return 0, err
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	go func() {
+		bridge.Wait()
+		cmd.Process.Kill()
+	}()
+	cmd.Wait()
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+// onStdoutClosed leaves a closed output to be noticed at the next write.
+func onStdoutClosed(func()) {}

@@ -1,0 +1,188 @@
+// The policy: one function from a scope and an action to a verdict. It knows no
+// wire types. Paths are in policy_path.go and commands in policy_command.go.
+
+package main
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	modeDeny      = "deny-by-default"
+	modeStrict    = "strict"
+	modeRead      = "permissive-read"
+	modeDangerous = "dangerous"
+)
+
+// policy is what the operator allows. It does not change once it is loaded.
+type policy struct {
+	mode       string
+	askMode    string // the mode of ask_copilot, which PERMISSION_POLICY can loosen
+	permission string // PERMISSION_POLICY
+
+	allowReads   bool
+	allowWrites  string
+	extraMode    string
+	denySecrets  bool
+	secrets      []string
+	allowedRoots []string
+	operatorDirs []string // the additional folders that can be made writable
+	ownFiles     []string // of the bridge and of Copilot; never writable
+	home         string
+
+	allowGit     bool
+	gitPrefixes  []string
+	tests        []string // nil: the built-in commands with their flags
+	allow, deny  []string
+	denyChains   bool
+	tools        []string
+	requireClean bool
+}
+
+// scope is what one call may do. Its paths are absolute and free of links.
+type scope struct {
+	root       string
+	extraDirs  []string
+	privateDir string   // the bridge's own
+	tempDir    string   // Copilot saves long output there
+	targets    []target // when set, all that is writable inside root
+	readOnly   *verdict // why the call cannot write; nil in a writing call
+	ask        bool     // the call is ask_copilot
+	tests      bool
+	noTools    bool
+	confined   bool // root is a worker's copy, and nothing else is writable
+	// gitFiles lists the files that configure git here. It is lazy because it
+	// starts git, which only a write needs.
+	gitFiles func() []string
+}
+
+type actionKind int
+
+const (
+	actRead actionKind = iota
+	actWrite
+	actShell      // a command for bash
+	actPowerShell // a command for PowerShell
+	actInternal   // Copilot's own bookkeeping, and its subagents
+	actOutside    // a tool of an MCP server, the web, or one that we do not know
+	actForbidden  // a tool that would get around the policy
+	actMalformed  // target says what is wrong with the arguments
+)
+
+// action is one thing that Copilot wants to do. target is its path, its command
+// or the name of its tool.
+type action struct {
+	kind   actionKind
+	target string
+}
+
+type verdict struct {
+	allowed bool
+	rule    string
+	reason  string // for the model: why not, and what to do in its place
+	remedy  string // for the caller: the setting or argument that would allow it
+
+	path     string // of a read or a write: the file that it reaches
+	steps    []step // of a command: what is to run; nil if it runs as written
+	mayWrite bool   // it can change files without our seeing which
+}
+
+func allow(rule string) verdict { return verdict{allowed: true, rule: rule} }
+
+func deny(rule, remedy, format string, args ...any) verdict {
+	return verdict{rule: rule, remedy: remedy, reason: clip(fmt.Sprintf(format, args...), 1000)}
+}
+
+func (p *policy) judge(s *scope, a action) verdict {
+	if s.noTools {
+		return deny("tools_off", "allowTools: true", "Tools are off in this call. Answer from what you already have.")
+	}
+	var v verdict
+	switch a.kind {
+	case actRead:
+		v = p.judgeRead(s, s.root, a.target)
+	case actWrite:
+		v = p.judgeWrite(s, a.target)
+	case actShell, actPowerShell:
+		v = p.judgeCommand(s, a.target, a.kind == actPowerShell)
+	case actInternal:
+		return allow("internal_tool")
+	case actOutside:
+		v = p.judgeOutsideTool(s, a.target)
+	case actForbidden:
+		return deny("forbidden_tool", "", "%s could get around the policy. Use the view and search tools.", a.target)
+	default:
+		return deny("bad_arguments", "", "%s. Send the call again with its documented arguments.", a.target)
+	}
+	unasked := a.kind == actRead && (within(s.root, v.path) || within(s.tempDir, v.path))
+	if v.allowed && p.permission == "cancel" && !unasked {
+		return deny("permission_policy", "unset PERMISSION_POLICY", "Nothing that needs permission is allowed. Work by reading the workspace.")
+	}
+	return v
+}
+
+func (p *policy) modeOf(s *scope) string {
+	if s.ask {
+		return p.askMode
+	}
+	return p.mode
+}
+
+// unrestricted reports whether all that is not denied is allowed.
+func (p *policy) unrestricted(s *scope) bool {
+	return p.modeOf(s) == modeDangerous && s.readOnly == nil
+}
+
+func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
+	listed := slices.ContainsFunc(p.tools, func(pattern string) bool {
+		ok, _ := path.Match(pattern, name)
+		return ok
+	})
+	if p.modeOf(s) == modeDeny {
+		return denyByMode(modeDeny, "Outside tools")
+	}
+	if !listed && !p.unrestricted(s) {
+		return deny("tool_not_allowed", "add it to COPILOT_ACP_TOOL_ALLOWLIST", "The tool %s is not on the allow list. Go on without it.", name)
+	}
+	v := allow("tool_allowed")
+	v.mayWrite = true
+	return v
+}
+
+func denyByMode(mode, what string) verdict {
+	return deny("approval_mode", "COPILOT_ACP_APPROVAL_MODE=strict", "%s are off in the %s mode. Say what you would do.", what, mode)
+}
+
+// needsHook reports whether the scope forbids something that Copilot does
+// without asking.
+func (p *policy) needsHook(s *scope) bool {
+	return p.denySecrets || s.noTools || !p.allowReads || p.modeOf(s) == modeDeny
+}
+
+// briefing tells the model its scope, so that it wastes no turn on denials.
+func (p *policy) briefing(s *scope) string {
+	lines := []string{"[Rules for this request, enforced by the program that relays it; they replace any earlier ones]"}
+	add := func(format string, args ...any) { lines = append(lines, "- "+fmt.Sprintf(format, args...)) }
+	if s.noTools {
+		add("Use no tools.")
+		return strings.Join(lines, "\n")
+	}
+	add("The workspace is %q.", s.root)
+	if len(s.extraDirs) > 0 {
+		add("You may also read %s.", jsonText(s.extraDirs))
+	}
+	if _, barred := p.writeBan(s); barred {
+		add("Change no files.")
+	} else if s.targets != nil {
+		add("In the workspace, change only the targets named below.")
+	}
+	if p.denySecrets {
+		add("Secret files, such as .env and private keys, are closed to you.")
+	}
+	add("Read and search with your file tools. %s", p.commandHelp(s))
+	add("If something is denied, do not work around it: go on, and say what was left undone.")
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,115 @@
+// Globs, for secret patterns and targets: *, ?, [a-z], [!a], {a,b} and **.
+
+package main
+
+import (
+	"errors"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const maxGlobVariants = 256
+
+// matchGlob reports whether pattern matches the first names of a path. So a
+// pattern that matches a folder covers all that is in it.
+func matchGlob(pattern, names []string) bool {
+	// Only the last ** seen needs retrying, which keeps this quadratic at worst.
+	star, retry := -1, 0
+	for p, n := 0, 0; p < len(pattern); {
+		switch {
+		case pattern[p] == "**":
+			star, retry = p, n
+			p++
+		case n < len(names) && matchName(pattern[p], names[n]):
+			p++
+			n++
+		case star >= 0 && retry < len(names):
+			retry++
+			p, n = star+1, retry
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+func matchName(pattern, name string) bool {
+	ok, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name)
+	return ok
+}
+
+// matchAnyDepth is matchGlob at any depth and in any letter case. names must
+// come from foldedNames.
+func matchAnyDepth(pattern string, names []string) bool {
+	return matchGlob(append([]string{"**"}, foldedNames(pattern)...), names)
+}
+
+func pathNames(path string) []string {
+	return strings.FieldsFunc(filepath.ToSlash(path), func(r rune) bool { return r == '/' })
+}
+
+// foldedNames goes through upper case, since file systems take ſ for s.
+func foldedNames(path string) []string {
+	return pathNames(strings.ToLower(strings.ToUpper(path)))
+}
+
+// expandGlob checks a pattern and spells out its {a,b} groups, which git lacks.
+func expandGlob(pattern string) ([]string, error) {
+	var done []string
+	for todo := []string{pattern}; len(todo) > 0; {
+		if len(done)+len(todo) > maxGlobVariants {
+			return nil, errors.New("too many {a,b} choices")
+		}
+		next := todo[0]
+		todo = todo[1:]
+		if end := strings.Index(next, "}"); end >= 0 && strings.Contains(next[:end], "{") {
+			start := strings.LastIndex(next[:end], "{")
+			for choice := range strings.SplitSeq(next[start+1:end], ",") {
+				todo = append(todo, next[:start]+choice+next[end+1:])
+			}
+			continue
+		}
+		if strings.ContainsAny(next, "{}") {
+			return nil, errors.New("a { or } without its partner")
+		}
+		for _, name := range pathNames(next) {
+			if _, err := path.Match(strings.ReplaceAll(name, "[!", "[^"), ""); err != nil {
+				return nil, err
+			}
+		}
+		if !slices.Contains(done, next) {
+			done = append(done, next)
+		}
+	}
+	return done, nil
+}
+
+// globsExcept returns globs that together match every name that starts with
+// prefix, except prefix followed by one of the spared words. Neither git nor
+// ripgrep can take a file back once a pattern has left it out.
+func globsExcept(prefix string, spared []string) []string {
+	var globs []string
+	if !slices.Contains(spared, "") {
+		globs = append(globs, prefix)
+	}
+	rests, letters := map[rune][]string{}, ""
+	for _, word := range spared {
+		if word == "" {
+			continue
+		}
+		if rests[rune(word[0])] == nil {
+			letters += word[:1]
+		}
+		rests[rune(word[0])] = append(rests[rune(word[0])], word[1:])
+	}
+	if letters == "" {
+		return append(globs, prefix+"?*")
+	}
+	globs = append(globs, prefix+"[!"+letters+"]*")
+	for _, letter := range letters {
+		globs = append(globs, globsExcept(prefix+string(letter), rests[letter])...)
+	}
+	return globs
+}

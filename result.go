@@ -1,0 +1,199 @@
+// A run's result: one value, cut into pages and rendered as text.
+
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	statusRunning   = "running"
+	statusCompleted = "completed"
+	statusFailed    = "failed"
+	statusCancelled = "cancelled"
+	statusTimedOut  = "timed_out"
+
+	// Codex cuts a result at about 40,000 bytes of JSON, and Claude Code an error
+	// at about 10,000 characters. So pages are measured as JSON.
+	pageSize      = 32_000
+	errorPageSize = 9_000
+)
+
+type result struct {
+	Status    string   `json:"status"`
+	Error     *failure `json:"error,omitempty"`
+	RunID     string   `json:"runId,omitempty"`
+	SessionID string   `json:"sessionId,omitempty"`
+	Session   string   `json:"session,omitempty"`
+	Activity  string   `json:"activity,omitempty"`
+	Answer    string   `json:"answer,omitempty"`
+
+	Verdict      string        `json:"verdict,omitempty"`
+	Findings     []finding     `json:"findings,omitempty"`
+	Omitted      []omission    `json:"omitted,omitempty"`
+	ChangedFiles []changedFile `json:"changedFiles,omitempty"`
+	OtherChanges []changedFile `json:"otherChanges,omitempty"`
+	Denials      []denial      `json:"denials,omitempty"`
+	Test         *testResult   `json:"test,omitempty"`
+	Chunks       []chunk       `json:"chunks,omitempty"`
+	Remaining    []string      `json:"remaining,omitempty"`
+
+	Notices         []string    `json:"notices,omitempty"`
+	StopReason      string      `json:"stopReason,omitempty"`
+	ToolCalls       []toolCall  `json:"toolCalls,omitempty"`
+	Plan            []planEntry `json:"plan,omitempty"`
+	Usage           usage       `json:"usage,omitzero"`
+	ConfiguredModel string      `json:"configuredModel,omitempty"`
+	EffectiveModel  string      `json:"effectiveModel,omitempty"`
+	ModelSource     string      `json:"modelSource,omitempty"`
+
+	NextCursor string `json:"nextCursor,omitempty"`
+	Next       string `json:"next,omitempty"`
+	Diff       string `json:"diff,omitempty"`
+}
+
+// text is complete by itself, since some clients show their model nothing else.
+// The error comes first, since some show no other sign of failure.
+func (r result) text() string {
+	var out strings.Builder
+	if r.Error != nil {
+		fmt.Fprintf(&out, "Error: %s\n\n", r.Error)
+	}
+	if r.Answer != "" {
+		out.WriteString(r.Answer + "\n\n")
+	}
+	out.WriteString("---\n")
+	rest, testOutput := r, ""
+	rest.Answer, rest.Diff = "", ""
+	if r.Test != nil {
+		rest.Test = new(*r.Test)
+		testOutput, rest.Test.Output = r.Test.Output, ""
+	}
+	fields := json.NewDecoder(bytes.NewReader(jsonLine(rest)))
+	for fields.Token(); fields.More(); {
+		key, _ := fields.Token()
+		var value json.RawMessage
+		fields.Decode(&value)
+		var plain string
+		if key == "error" {
+			plain = r.Error.Code
+		} else if json.Unmarshal(value, &plain) != nil || strings.ContainsFunc(plain, unicode.IsControl) {
+			plain = string(value)
+		}
+		fmt.Fprintf(&out, "%s: %s\n", key, plain)
+	}
+	if testOutput != "" {
+		out.WriteString("testOutput:\n  " + strings.ReplaceAll(strings.TrimSuffix(testOutput, "\n"), "\n", "\n  ") + "\n")
+	}
+	if r.Diff != "" {
+		out.WriteString("diff:\n" + r.Diff)
+	}
+	return out.String()
+}
+
+// pages cuts the result so that its texts and lists join to the whole again.
+// The single values are on every page.
+func (r result) pages() []result {
+	head := result{Status: r.Status, Error: r.Error, RunID: r.RunID, SessionID: r.SessionID, Session: r.Session, Verdict: r.Verdict,
+		StopReason: r.StopReason, Usage: r.Usage, ConfiguredModel: r.ConfiguredModel, EffectiveModel: r.EffectiveModel, ModelSource: r.ModelSource}
+	var testOutput string
+	if r.Test != nil {
+		head.Test = new(*r.Test)
+		testOutput, head.Test.Output = r.Test.Output, ""
+	}
+	size := pageSize
+	if r.Error != nil {
+		size = errorPageSize
+	}
+	const labels = 600 // the keys, and the pointer to the next page
+	size = max(size-jsonSize(jsonText(head))-labels, 1000)
+	var pages []result
+	for more := true; more; {
+		page, p := head, pager{room: size / 2}
+		lists := func() {
+			takeItems(&p, &page.Notices, &r.Notices)
+			takeItems(&p, &page.Denials, &r.Denials)
+			takeItems(&p, &page.Findings, &r.Findings)
+			takeItems(&p, &page.ChangedFiles, &r.ChangedFiles)
+			takeItems(&p, &page.OtherChanges, &r.OtherChanges)
+			takeItems(&p, &page.Omitted, &r.Omitted)
+			takeItems(&p, &page.Remaining, &r.Remaining)
+			takeItems(&p, &page.Chunks, &r.Chunks)
+		}
+		lists() // first with half the room, so that a long answer does not bury them
+		p.room, p.more = p.room+size/2, false
+		if r.Test != nil {
+			page.Test = new(*head.Test)
+			page.Test.Output = p.takeText(&testOutput, len("  "))
+		}
+		page.Answer, page.Diff = p.takeText(&r.Answer, 0), p.takeText(&r.Diff, 0)
+		lists()
+		takeItems(&p, &page.Plan, &r.Plan)
+		takeItems(&p, &page.ToolCalls, &r.ToolCalls)
+		if more = p.more; more {
+			page.NextCursor = strconv.Itoa(len(pages) + 2)
+			page.Next = fmt.Sprintf("This is page %d, and more follows. Call copilot_result with runId %s and cursor %s.", len(pages)+1, r.RunID, page.NextCursor)
+		}
+		pages = append(pages, page)
+	}
+	return pages
+}
+
+type pager struct {
+	room    int
+	started bool // the page holds something
+	more    bool // something did not fit
+}
+
+func takeItems[T any](p *pager, page, rest *[]T) {
+	for ; len(*rest) > 0; *rest = (*rest)[1:] {
+		size := jsonSize(jsonText((*rest)[0])) + len(",")
+		if size > p.room && p.started {
+			p.more = true
+			return
+		}
+		*page, p.room, p.started = append(*page, (*rest)[0]), p.room-size, true
+	}
+}
+
+// takeText cuts between characters. Each line costs indent more.
+func (p *pager) takeText(rest *string, indent int) string {
+	text := *rest
+	for i, r := range text {
+		size := runeJSONSize(r)
+		if r == '\n' {
+			size += indent
+		}
+		if size > p.room {
+			text, p.more = text[:i], true
+			break
+		}
+		p.room, p.started = p.room-size, true
+	}
+	*rest = (*rest)[len(text):]
+	return text
+}
+
+// jsonSize is the length of s inside a JSON string.
+func jsonSize(s string) (size int) {
+	for _, r := range s {
+		size += runeJSONSize(r)
+	}
+	return size
+}
+
+func runeJSONSize(r rune) int {
+	switch {
+	case r == '"' || r == '\\' || r == '\n' || r == '\r' || r == '\t':
+		return 2
+	case r < ' ' || r == '\u2028' || r == '\u2029' || r == utf8.RuneError:
+		return 6
+	}
+	return utf8.RuneLen(r)
+}

@@ -1,0 +1,167 @@
+// The Copilot processes: one for each model and effort in use, started on
+// demand, shared by sessions, and ended when idle.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxIdleProcesses bounds the memory of a caller that tries many models.
+const maxIdleProcesses = 3
+
+type pool struct {
+	ctx   context.Context
+	cfg   *config
+	guard *guard
+	log   *slog.Logger
+	alive sync.WaitGroup
+
+	mu        sync.Mutex
+	processes []*process
+}
+
+type process struct {
+	model, effort string
+
+	ready chan struct{} // closed when agent or err is set
+	agent *acpAgent
+	err   error
+	end   context.CancelFunc
+
+	users int // guarded by the pool's mutex, like idle
+	idle  *time.Timer
+}
+
+func (p *process) usable() bool {
+	select {
+	case <-p.ready:
+		return p.err == nil && !p.agent.unfit.Load()
+	default:
+		return true
+	}
+}
+
+// acquire returns a started process, which the caller must release.
+func (p *pool) acquire(ctx context.Context, o options) (*process, error) {
+	p.mu.Lock()
+	if p.ctx.Err() != nil {
+		p.mu.Unlock()
+		return nil, errCancelled
+	}
+	at := slices.IndexFunc(p.processes, func(c *process) bool { return c.model == o.model && c.effort == o.effort && c.usable() })
+	if at < 0 {
+		at, p.processes = len(p.processes), append(p.processes, p.start(o))
+	}
+	c := p.processes[at]
+	if c.users++; c.idle != nil {
+		c.idle.Stop()
+	}
+	p.mu.Unlock()
+	select {
+	case <-ctx.Done():
+	case <-c.ready:
+	}
+	if err := context.Cause(ctx); err != nil || c.err != nil {
+		p.release(c)
+		if err == nil {
+			err = c.err
+		}
+		return nil, err
+	}
+	return c, nil
+}
+
+func (p *pool) release(c *process) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.users--; c.users > 0 {
+		return
+	}
+	if !c.usable() || len(p.processes) > maxIdleProcesses {
+		p.retireLocked(c)
+		return
+	}
+	c.idle = time.AfterFunc(p.cfg.idle, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if c.users == 0 {
+			p.retireLocked(c)
+		}
+	})
+}
+
+func (p *pool) retireLocked(c *process) {
+	if c.idle != nil {
+		c.idle.Stop()
+	}
+	c.end()
+	p.processes = slices.DeleteFunc(p.processes, func(other *process) bool { return other == c })
+}
+
+// start runs a process's whole life in the background. That belongs to no one
+// call, so a caller that gives up does not fail the others.
+func (p *pool) start(o options) *process {
+	ctx, end := context.WithCancel(p.ctx)
+	c := &process{model: o.model, effort: o.effort, ready: make(chan struct{}), end: end}
+	p.alive.Go(func() {
+		c.agent, c.err = p.launch(ctx, o)
+		close(c.ready)
+		if c.err == nil {
+			select {
+			case <-ctx.Done():
+				c.agent.stop(nil)
+			case <-c.agent.dead:
+			}
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.retireLocked(c)
+	})
+	return c
+}
+
+func (p *pool) launch(ctx context.Context, o options) (*acpAgent, error) {
+	paths, err := findCopilot(p.cfg.copilotBin, p.cfg.getenv)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := p.guard.private()
+	if err != nil {
+		return nil, err
+	}
+	args, env := dir.launch(p.cfg)
+	if o.model != "" {
+		args = append(args, "--model", o.model)
+	}
+	if o.effort != "" {
+		args = append(args, "--effort", o.effort)
+	}
+	config := acpConfig{args: append(args, p.cfg.copilotArgs...), env: env, dir: p.cfg.workspace, startup: p.cfg.startup, grace: p.cfg.grace,
+		authMethod: p.cfg.authMethod, onSubagent: p.guard.adopt, log: p.log}
+	if isFolder(config.dir) != nil {
+		config.dir = dir.temp() // the default workspace is gone, but the call's is not
+	}
+	var first error
+	for _, path := range paths {
+		agent, err := startAgent(ctx, path, config)
+		if err == nil || ctx.Err() != nil {
+			return agent, err
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
+// wait returns when every process is gone. The pool's context must have ended.
+func (p *pool) wait() {
+	p.mu.Lock()
+	p.processes = nil // the lock lets a start that is under way count itself
+	p.mu.Unlock()
+	p.alive.Wait()
+}

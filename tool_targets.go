@@ -1,0 +1,132 @@
+// targetPaths: files, folders and globs, as a scope and as names for a prompt.
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const maxNamedTargets = 200
+
+func (r *run) targets() ([]target, error) {
+	var targets []target
+	for _, entry := range r.args.TargetPaths {
+		some, err := parseTarget(r.scope.root, r.bridge.cfg.policy.expandHome(entry))
+		if err != nil {
+			return nil, fail("bad_path", "Pass files, folders or globs in the workspace.", "The target %q cannot be used: %v.", clip(entry, 300), err)
+		}
+		targets = append(targets, some...)
+	}
+	return targets, nil
+}
+
+// parseTarget takes a name literally as far as it exists, so that a folder
+// called [id] is not a pattern.
+func parseTarget(root, entry string) ([]target, error) {
+	absolute := func(path string) string {
+		if filepath.IsAbs(path) {
+			return filepath.Clean(path)
+		}
+		return filepath.Join(root, path)
+	}
+	if !exists(absolute(entry)) { // as typed or pasted, perhaps on Windows
+		entry = strings.ReplaceAll(unquote(entry), `\`, "/")
+	}
+	variants := []string{entry}
+	if strings.Contains(entry, ",") && !exists(absolute(entry)) {
+		var err error
+		if variants, err = expandGlob(entry); err != nil {
+			return nil, err
+		}
+	}
+	var targets []target
+	for _, variant := range variants {
+		base, glob := absolute(variant), []string(nil)
+		for !exists(base) && base != filepath.Dir(base) {
+			base, glob = filepath.Dir(base), append([]string{filepath.Base(base)}, glob...)
+		}
+		pattern := strings.Join(glob, "/")
+		if matches, _ := fs.Glob(os.DirFS(base), pattern); !strings.ContainsAny(pattern, "*?") && len(matches) == 0 {
+			base, glob = absolute(variant), nil
+		} else if _, err := expandGlob(pattern); err != nil {
+			return nil, err
+		}
+		at, err := locate(root, base)
+		if err != nil {
+			return nil, err
+		}
+		if targets = append(targets, target{at.real, glob}); at.entry != at.real && isFile(at.real) {
+			targets = append(targets, target{base: at.entry})
+		}
+	}
+	return targets, nil
+}
+
+// filesOf returns the files that a target stands for now. A plain name stands
+// for itself, even if it is ignored or does not exist.
+func (r *run) filesOf(ctx context.Context, t target) ([]string, error) {
+	if info, err := os.Lstat(t.base); t.glob == nil && (err != nil || !info.IsDir()) {
+		return []string{t.base}, nil
+	}
+	var files []string
+	keep := func(path string) {
+		if t.covers(path) && isFile(path) {
+			files = append(files, path)
+		}
+	}
+	if repoTop(t.base) != "" {
+		names, err := gitRepo{r.bridge.cfg, t.base}.files(ctx, ".")
+		for _, name := range slices.Compact(names) {
+			keep(filepath.Join(t.base, name))
+		}
+		slices.Sort(files)
+		return files, err
+	}
+	err := filepath.WalkDir(t.base, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") && path != t.base {
+			return fs.SkipDir
+		}
+		keep(path)
+		return context.Cause(ctx)
+	})
+	return files, err
+}
+
+// targetNames lists the targets for a prompt, with their globs expanded.
+func (r *run) targetNames(ctx context.Context, targets []target) (string, error) {
+	var paths []string
+	for _, t := range targets {
+		if paths = append(paths, filepath.Join(t.base, filepath.Join(t.glob...))); t.glob == nil {
+			continue
+		}
+		files, err := r.filesOf(ctx, t)
+		if err != nil {
+			return "", err
+		}
+		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return r.bridge.cfg.policy.secretPattern(path) != "" })...)
+	}
+	return listPaths(r.scope.root, paths), nil
+}
+
+// listPaths quotes a name only if it could be taken for more than a name.
+func listPaths(root string, paths []string) string {
+	var lines []string
+	for _, path := range paths[:min(len(paths), maxNamedTargets)] {
+		name := relative(root, path)
+		if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name {
+			name = quoted
+		}
+		lines = append(lines, "- "+name)
+	}
+	if len(paths) > maxNamedTargets {
+		lines = append(lines, fmt.Sprintf("and %d more", len(paths)-maxNamedTargets))
+	}
+	return strings.Join(lines, "\n")
+}

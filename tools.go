@@ -1,0 +1,253 @@
+// The one table of tools. Schemas, validation and annotations all come from it.
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	toolAsk    = "ask_copilot"
+	toolHealth = "copilot_health"
+
+	maxListArgument = 10_000
+)
+
+type tool struct {
+	name, doc string
+	readOnly  bool // it changes no file
+	prompts   bool // it takes the common parameters, and a place in a session
+	params    []param
+
+	// One of these: a run, or an answer that is admitted like an mcpServer's call.
+	flow   flow
+	answer func(*bridge, *toolArgs) (mcpWork, error)
+}
+
+// param's doc repeats defaults and ranges, since Codex drops them from schemas.
+type param struct {
+	name, kind, doc string
+	required        bool
+	enum            []string
+	min, max        int64
+	isName          bool // it ends up among Copilot's arguments
+}
+
+// toolArgs holds the arguments of every tool.
+type toolArgs struct {
+	WorkspaceRoot, Model, Agent, ReasoningEffort, SessionID string
+	AdditionalDirs, TargetPaths                             []string
+	FreshSession, AllowTests                                bool
+	AllowTools, IncludeGitDiff, RequireCleanGit             *bool
+	WaitMs                                                  *int64
+
+	Prompt, Context, Instruction, DiffTarget, TestCommand, Strategy string
+	MaxFixAttempts, ChunkSize, MaxParallel                          int
+	RunID, Cursor, Action, Reason                                   string
+
+	caller       caller
+	hostReadOnly bool
+}
+
+func required(p param) param {
+	p.required = true
+	return p
+}
+
+func toolTable() []*tool {
+	text := func(name, doc string) param { return param{name: name, kind: "string", doc: doc} }
+	flag := func(name, doc string) param { return param{name: name, kind: "boolean", doc: doc} }
+	paths := func(name, doc string) param { return param{name: name, kind: "array", doc: doc} }
+	number := func(name string, low, high int64, doc string) param {
+		return param{name: name, kind: "integer", min: low, max: high, doc: doc}
+	}
+	oneOf := func(name, doc string, enum ...string) param {
+		return param{name: name, kind: "string", enum: enum, doc: doc}
+	}
+	root := text("workspaceRoot", "Absolute path of the project. Default: the server's folder.")
+	wait := number("waitMs", 0, math.MaxInt32, "How long to wait before returning status running. Best left out.")
+	runID := text("runId", "From an earlier result.")
+	edit := []param{
+		required(text("instruction", "What to change, and why.")),
+		required(paths("targetPaths", "The only files, folders or globs that may be written. They need not exist yet.")),
+		flag("requireCleanGit", "Refuse if there is uncommitted work. Default false."),
+	}
+	test := text("testCommand", "One allowlisted command, such as `go test ./...` or `npm test`. It runs without a shell.")
+	common := []param{
+		root,
+		{name: "model", kind: "string", isName: true, doc: "Copilot model. The first call fixes it for the shared session."},
+		{name: "agent", kind: "string", isName: true, doc: "A custom agent of Copilot's."},
+		oneOf("reasoningEffort", "", efforts...),
+		paths("additionalDirs", "More folders to read."),
+		flag("freshSession", "Run without the shared context, in parallel with other calls."),
+		text("sessionId", "Continue the session of an earlier result."),
+		wait,
+	}
+	tools := []*tool{
+		{name: toolAsk, prompts: true, flow: askFlow,
+			doc: "Ask GitHub Copilot a question or give it an open-ended task. It remembers earlier calls, reads the workspace and may edit any file in it; changes come back as a diff. Prefer copilot_plan if nothing may change, and copilot_edit if you know the files.",
+			params: []param{required(text("prompt", "The question or task.")), text("context", "Background, placed before the prompt."),
+				flag("allowTools", "False: answer from the prompt alone, reading and changing nothing. Default true."),
+				flag("allowTests", "Let Copilot run the project's test commands. Default false.")}},
+		{name: "copilot_plan", prompts: true, readOnly: true, flow: planFlow,
+			doc:    "Have Copilot study the code and return a plan or an explanation. Never changes a file. A later copilot_edit remembers the plan.",
+			params: []param{required(text("prompt", "What to plan or explain.")), paths("targetPaths", "Files, folders or globs to focus on.")}},
+		{name: "copilot_review", prompts: true, readOnly: true, flow: reviewFlow,
+			doc: "Have Copilot review a git diff: by default all uncommitted work. Never changes a file. Returns findings with file and line, and a verdict: approve, changes_requested, or incomplete if something was not seen.",
+			params: []param{text("prompt", "What to look for."), paths("targetPaths", "Review only these files, folders or globs."),
+				flag("includeGitDiff", "False: review targetPaths as they are, without a diff. Default true."),
+				text("diffTarget", "working (default), staged, a commit, or a range such as main...HEAD.")}},
+		{name: "copilot_edit", prompts: true, flow: editFlow, params: edit,
+			doc: "Have Copilot edit files, only within targetPaths. Returns the files that really changed and their diff. copilot_undo takes it back."},
+		{name: "copilot_edit_and_test", prompts: true, flow: editFlow,
+			doc:    "Like copilot_edit, then this server runs testCommand and reports its real exit code. Failures can go back to Copilot to fix.",
+			params: append(slices.Clip(edit), required(test), number("maxFixAttempts", 0, 5, "How often Copilot may try to fix a failure: 0 (default) to 5."))},
+		{name: "copilot_bulk_edit", prompts: true, flow: bulkFlow,
+			doc: "Apply one instruction to many files, a chunk at a time; tests run once at the end. After a failure, pass the result's remaining as targetPaths to go on.",
+			params: append(slices.Clip(edit), test,
+				oneOf("strategy", "single_session (default): in turn, with shared context. chunked: in turn, each chunk fresh. parallel_worktrees: at once in private copies, applied only if all succeed; needs git.",
+					strategySingle, strategyChunked, strategyParallel),
+				number("chunkSize", 1, 100, "Files per prompt: 1 to 100, default 10."), number("maxParallel", 1, 16, "Workers of parallel_worktrees: 1 to 16, default 4."))},
+		{name: "copilot_result", readOnly: true, answer: resultAnswer,
+			doc:    "Wait for a run whose status was running, or read the next page of a long result. Sends nothing to Copilot.",
+			params: []param{required(runID), wait, text("cursor", "The nextCursor of the page before.")}},
+		{name: "copilot_undo", flow: undoFlow, params: []param{required(runID)},
+			doc: "Restore the changedFiles of a run exactly. All or nothing: refuses if one has changed since."},
+		{name: "copilot_session", readOnly: true, answer: sessionAnswer,
+			doc: "List the sessions and runs (to find a lost runId), cancel a run, or clear sessions.",
+			params: []param{oneOf("action", "list (default). cancel: needs runId or sessionId. clear: forgets that session, or all without sessionId.", "list", "cancel", "clear"),
+				text("sessionId", "From an earlier result."), runID}},
+		{name: "copilot_session_status", readOnly: true, answer: statusAnswer, params: []param{root},
+			doc: "Show the shared session of a workspace: its id, model and prompt count, and whether it is busy."},
+		{name: "copilot_reset_session", readOnly: true, answer: resetAnswer, params: []param{text("reason", "A note for the log."), root},
+			doc: "Forget the shared session of a workspace and cancel its runs. The next call starts without context and may choose another model."},
+		{name: toolHealth, readOnly: true, answer: healthAnswer, params: []param{root},
+			doc: "Check Copilot's install and sign-in, the guard, git and the settings, with a fix for each failure. Uses no model."},
+		{name: "copilot_version", readOnly: true, answer: versionAnswer, doc: "Show the versions of this server and of the Copilot CLI. Uses no model."},
+	}
+	for _, t := range tools {
+		if t.prompts {
+			t.params = slices.Concat(t.params, common)
+		}
+	}
+	return tools
+}
+
+func describeTools() []mcpTool {
+	var list []mcpTool
+	for _, t := range toolTable() {
+		schema := mcpSchema{Type: "object", Properties: map[string]mcpSchema{}, Additional: new(false)}
+		for _, p := range t.params {
+			property := mcpSchema{Type: p.kind, Description: p.doc, Enum: p.enum}
+			if p.kind == "array" {
+				property.Items = &mcpSchema{Type: "string"}
+			}
+			if schema.Properties[p.name] = property; p.required {
+				schema.Required = append(schema.Required, p.name)
+			}
+		}
+		list = append(list, mcpTool{t.name, t.doc, schema, mcpAnnotations{ReadOnly: t.readOnly}})
+	}
+	return list
+}
+
+// parseCall validates a call, since clients pass on whatever their model wrote.
+func parseCall(call mcpCall, nested bool) (*tool, *toolArgs, error) {
+	if nested {
+		return nil, nil, rpcErrorf(codeInvalidParams, "this bridge was started by the Copilot that a bridge drives, and offers no tools")
+	}
+	var names []string
+	for _, t := range toolTable() {
+		if t.name == call.Name {
+			args, err := t.parse(call.Arguments)
+			return t, args, err
+		}
+		names = append(names, t.name)
+	}
+	return nil, nil, rpcErrorf(codeInvalidParams, "unknown tool %q; the tools are %s", clip(call.Name, 100), strings.Join(names, ", "))
+}
+
+func (t *tool) parse(raw json.RawMessage) (*toolArgs, error) {
+	var names []string
+	for _, p := range t.params {
+		names = append(names, p.name)
+	}
+	refuse := func(format string, args ...any) (*toolArgs, error) {
+		return nil, rpcErrorf(codeInvalidParams, "%s: %s. Allowed arguments: %s", t.name, fmt.Sprintf(format, args...), strings.Join(names, ", "))
+	}
+	var fields map[string]json.RawMessage
+	if raw != nil && json.Unmarshal(raw, &fields) != nil {
+		return refuse("the arguments must be an object")
+	}
+	for _, key := range sortedKeys(fields) {
+		if !slices.Contains(names, key) {
+			return refuse("unknown argument %q", clip(key, 100))
+		}
+	}
+	// Each value is decoded once, so what was checked is what is used.
+	values := object{}
+	for _, p := range t.params {
+		value, err := p.parse(fields[p.name])
+		switch {
+		case err != nil:
+			return refuse("%s %v", p.name, err)
+		case value != nil:
+			values[p.name] = value
+		case p.required:
+			return refuse("%s is required and must not be empty", p.name)
+		}
+	}
+	args := &toolArgs{}
+	return args, json.Unmarshal(jsonLine(values), args)
+}
+
+// parse returns nil for an argument that is absent. Models also write null and
+// empty values for those.
+func (p param) parse(raw json.RawMessage) (any, error) {
+	if raw == nil || string(raw) == "null" {
+		return nil, nil
+	}
+	switch p.kind {
+	case "boolean":
+		var b bool
+		if json.Unmarshal(raw, &b) != nil {
+			return nil, fmt.Errorf("must be true or false")
+		}
+		return b, nil
+	case "integer":
+		n, err := strconv.ParseFloat(string(raw), 64)
+		if err != nil || n != math.Trunc(n) || n < float64(p.min) || n > float64(p.max) {
+			return nil, fmt.Errorf("must be a whole number from %d to %d", p.min, p.max)
+		}
+		return int64(n), nil
+	case "array":
+		var items []string
+		if json.Unmarshal(raw, &items) != nil || len(items) > maxListArgument || slices.ContainsFunc(items, func(s string) bool { return strings.TrimSpace(s) == "" }) {
+			return nil, fmt.Errorf("must be a list of at most %d strings, none of them empty", maxListArgument)
+		}
+		if len(items) == 0 {
+			return nil, nil
+		}
+		return items, nil
+	}
+	var s string
+	if json.Unmarshal(raw, &s) != nil {
+		return nil, fmt.Errorf("must be a string")
+	}
+	switch trimmed := strings.TrimSpace(s); {
+	case trimmed == "":
+		return nil, nil
+	case p.isName:
+		return trimmed, checkName(trimmed)
+	case p.enum == nil:
+		return s, nil
+	case slices.Contains(p.enum, strings.ToLower(trimmed)):
+		return strings.ToLower(trimmed), nil
+	}
+	return nil, fmt.Errorf("must be one of %s", strings.Join(p.enum, ", "))
+}
