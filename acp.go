@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const loginHint = "Run `copilot login` in a terminal, or give the bridge COPILOT_GITHUB_TOKEN, then call again."
@@ -168,7 +169,7 @@ func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatch
 	var reply struct {
 		StopReason string `json:"stopReason"`
 	}
-	pending, err := a.conn.send(ctx, "session/prompt", promptParams(id, text))
+	pending, err := a.conn.send(ctx, "session/prompt", promptParams(id, text), func() { end() })
 	if err == nil {
 		defer pending.forget()
 		if err = pending.await(ctx, &reply); err != nil && err == context.Cause(ctx) {
@@ -200,12 +201,12 @@ func (a *acpAgent) attach(id string, turn *acpTurn) (end func() acpOutcome) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.turns[id] = turn
-	return func() acpOutcome {
+	return sync.OnceValue(func() acpOutcome {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		delete(a.turns, id)
 		return turn.outcome()
-	}
+	})
 }
 
 // acpParams holds the parameters of all that Copilot sends.

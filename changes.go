@@ -80,6 +80,13 @@ type edit struct {
 	before, after fileState
 }
 
+func reversed(edits []edit) (back []edit) {
+	for _, e := range edits {
+		back = append(back, edit{e.path, e.after, e.before})
+	}
+	return back
+}
+
 type changedFile struct {
 	Path   string `json:"path"`
 	Change string `json:"change"`
@@ -257,7 +264,6 @@ func (c *changeSet) apply(edits []edit, conflictHint string) error {
 			for _, done := range edits[:i] {
 				err = errors.Join(err, replaceFile(done.path, done.before))
 			}
-			removeEmptyDirs(c.newDirs)
 			return fail("system_error", "Fix the cause, then call again.", "Writing failed, and what had been written was put back: %v.", err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -240,6 +241,12 @@ func (w *watch) decide(layer, tool string, use toolUse) ([]verdict, bool) {
 	for i, a := range use.actions {
 		if err := w.guard.audit(w.runID, layer, tool, a, verdicts[i]); err != nil {
 			return refuse(a, auditFailed(err))
+		}
+	}
+	for i, a := range use.actions {
+		if a.kind == actWrite {
+			// Copilot's create needs the folder, and has no tool that makes one.
+			os.MkdirAll(filepath.Dir(verdicts[i].path), 0o777)
 		}
 	}
 	return verdicts, true

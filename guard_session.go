@@ -49,11 +49,12 @@ func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, e
 			}
 		}
 	}
-	// The folders are walked too: /env lists no agent's file, and older releases
-	// list no hook of an untrusted repository.
+	// The folders are walked too: /env lists no agent's file, not every copy of
+	// an instruction file, and in older releases no hook of an untrusted repository.
 	for folder := dir; ; folder = filepath.Dir(folder) {
 		for _, kind := range []struct{ folders, kind string }{
-			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"}, {".github/instructions .claude/rules", "instruction"},
+			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"},
+			{"AGENTS.md CLAUDE.md GEMINI.md .github/copilot-instructions.md .github/instructions .claude/rules", "instruction"},
 			{".github/skills .claude/skills .claude/commands .agents/skills", "skill"},
 		} {
 			for name := range strings.FieldsSeq(kind.folders) {
@@ -67,16 +68,21 @@ func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, e
 		}
 	}
 	for _, line := range sections["Custom Instructions"] {
-		name, listed := strings.CutPrefix(line, "- `")
-		path := c.absolute(strings.TrimSuffix(name, "`"))
-		if !listed && strings.HasPrefix(line, "No ") {
+		if strings.HasPrefix(line, "No ") {
 			continue
 		}
-		if !listed || !exists(path) {
-			return false, fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
+		// Files with the same content are listed as "a + b".
+		names := strings.Split(strings.TrimSuffix(strings.TrimPrefix(line, "- `"), "`"), " + ")
+		if whole := strings.Join(names, " + "); exists(c.absolute(whole)) {
+			names = []string{whole}
 		}
-		if err := c.instructions(path, ""); err != nil {
-			return false, err
+		for _, name := range names {
+			if !exists(c.absolute(name)) {
+				return false, fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
+			}
+			if err := c.instructions(c.absolute(name), ""); err != nil {
+				return false, err
+			}
 		}
 	}
 	return hooked, nil

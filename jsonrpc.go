@@ -210,12 +210,12 @@ type rpcConn struct {
 
 	mu      sync.Mutex
 	lastID  int
-	pending map[string]chan *rpcMessage
+	pending map[string]func(*rpcMessage) // given nil when the connection ends
 	closed  bool
 }
 
 func newConn(w io.Writer) *rpcConn {
-	return &rpcConn{w: w, writing: make(chan struct{}, 1), broken: make(chan struct{}), pending: map[string]chan *rpcMessage{}}
+	return &rpcConn{w: w, writing: make(chan struct{}, 1), broken: make(chan struct{}), pending: map[string]func(*rpcMessage){}}
 }
 
 // serve reads until r ends, then fails the pending calls. Replies may still be
@@ -288,7 +288,7 @@ func readLine(r *bufio.Reader, limit int) ([]byte, error) {
 
 // call sends a request and decodes its result into result, unless that is nil.
 func (c *rpcConn) call(ctx context.Context, method string, params, result any) error {
-	pending, err := c.send(ctx, method, params)
+	pending, err := c.send(ctx, method, params, func() {})
 	if err != nil {
 		return err
 	}
@@ -302,12 +302,16 @@ type rpcPending struct {
 	forget func()
 }
 
-func (c *rpcConn) send(ctx context.Context, method string, params any) (rpcPending, error) {
+// send runs answered on the reader, before any message that follows the response.
+func (c *rpcConn) send(ctx context.Context, method string, params any, answered func()) (rpcPending, error) {
 	c.mu.Lock()
 	c.lastID++
 	id, closed := strconv.Itoa(c.lastID), c.closed
 	p := rpcPending{reply: make(chan *rpcMessage, 1), forget: func() { c.take(id) }}
-	c.pending[id] = p.reply
+	c.pending[id] = func(m *rpcMessage) {
+		answered()
+		p.reply <- m
+	}
 	c.mu.Unlock()
 	err := errConnClosed
 	if !closed {
@@ -375,7 +379,7 @@ func (c *rpcConn) drain() {
 	}
 }
 
-func (c *rpcConn) take(id string) chan *rpcMessage {
+func (c *rpcConn) take(id string) func(*rpcMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	reply := c.pending[id]
@@ -385,16 +389,16 @@ func (c *rpcConn) take(id string) chan *rpcMessage {
 
 func (c *rpcConn) deliver(m *rpcMessage) {
 	if reply := c.take(string(m.ID)); reply != nil {
-		reply <- m
+		reply(m)
 	}
 }
 
 func (c *rpcConn) failPending() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.closed = true
-	for id, reply := range c.pending {
-		delete(c.pending, id)
-		close(reply)
+	pending := c.pending
+	c.pending, c.closed = map[string]func(*rpcMessage){}, true
+	c.mu.Unlock()
+	for _, reply := range pending {
+		reply(nil)
 	}
 }

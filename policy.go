@@ -177,7 +177,9 @@ func (p *policy) briefing(s *scope) string {
 	if _, barred := p.writeBan(s); barred {
 		add("Change no files.")
 	} else if s.targets != nil {
-		add("In the workspace, change only the targets named below.")
+		add("In the workspace, change only the targets named below. Creating a file makes its folders.")
+	} else {
+		add("Creating a file makes its folders.")
 	}
 	if p.denySecrets {
 		add("Secret files, such as .env and private keys, are closed to you.")

@@ -90,6 +90,9 @@ func (p *policy) judgeCommand(s *scope, text string, powershell bool) verdict {
 		}
 		whole.rule, whole.mayWrite = v.rule, whole.mayWrite || v.mayWrite
 	}
+	if steps[0].words[0] == "cd" && dir == s.root {
+		whole.steps = steps[1:] // Copilot drops it too, from the request that follows
+	}
 	return whole
 }
 
@@ -176,7 +179,7 @@ func (p *policy) judgeKnown(s *scope, dir string, words []string, table []knownC
 				return denyFlag(err), true
 			}
 			for _, operand := range append(args.operands, args.paths...) {
-				if !command.operands || strings.HasPrefix(operand, "@") { // @file holds more flags
+				if !command.operands || strings.IndexAny(operand, "@-") == 0 { // @file holds more flags
 					return deny("command_flag", "add it to COPILOT_ACP_COMMAND_ALLOWLIST", "`%s` does not take %q here. Leave it out.", start, operand), true
 				}
 				if strings.HasSuffix(start, "pytest") {

@@ -262,6 +262,7 @@ func (r *run) finish(err error) {
 			others = append(others, describeChange(c.git.dir, path, true, true))
 		}
 		diff, c.before = diffOf(c.git.dir, r.edits), nil
+		removeEmptyDirs(c.newDirs)
 		c.claims.release(c)
 	}
 	if r.lease != nil {

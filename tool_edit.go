@@ -190,12 +190,8 @@ func undoFlow(_ context.Context, r *run) error {
 	if cause := r.bridge.cfg.policy.readOnlyCause(r.tool, r.args, r.scope.root); cause != nil {
 		return r.refuse(r.tool.name, action{actWrite, done.edits[0].path}, *cause)
 	}
-	var reverse []edit
-	for _, e := range done.edits {
-		reverse = append(reverse, edit{e.path, e.after, e.before})
-	}
 	r.changes = r.newChangeSet(r.scope.root)
-	if err := r.changes.apply(reverse, "Undo later runs first, or revert by hand from the run's diff. A run that is undone already needs nothing."); err != nil {
+	if err := r.changes.apply(reversed(done.edits), "Undo later runs first, or revert by hand from the run's diff. A run that is undone already needs nothing."); err != nil {
 		return err
 	}
 	removeEmptyDirs(done.changes.newDirs)
