@@ -328,7 +328,7 @@ func TestGuardSessionChecks(t *testing.T) {
 		same(t, len(c.model.seen()), 0)
 		c.want(row.code, "ask_copilot", object{"prompt": "hi", "workspaceRoot": root}, row.names)
 	}
-	same(t, []any{c.model.wasSent("STYLE-GUIDE"), c.model.wasSent(marker), w.read("../hook/hook-ran")}, []any{true, false, "<none>"})
+	same(t, []any{c.model.wasSent("Ask @someone"), c.model.wasSent(marker), w.read("../hook/hook-ran")}, []any{true, false, "<none>"})
 
 	// Once the cause is mended, the session that had loaded it is not used.
 	check(t, os.RemoveAll(w.dir+"/hook/.github"))
@@ -346,11 +346,15 @@ func TestGuardTrustedHooks(t *testing.T) {
 	w.set("COPILOT_ACP_ALLOW_REPO_HOOKS=true").start().ask()
 	os.Remove(w.path("hook-ran"))
 	w.set("COPILOT_ACP_ALLOW_REPO_HOOKS=").trusted().start().ask()
-	same(t, w.read("hook-ran"), "")
+	same(t, exists(w.path("hook-ran")), copilotVersion() != oldestCopilot) // which runs no repository's hook under ACP
 }
 
 func TestGuardWithoutItsHook(t *testing.T) {
 	w := realWorld(t).commit(".github/copilot/settings.json", `{"disableAllHooks":true}`, "a.txt", "one\n", "b.txt", "two\n").trusted()
+	if copilotVersion() == oldestCopilot { // it ignores a repository's settings under ACP
+		w.start().tries(denied("secret_path", view(".env")))
+		return
+	}
 	w.start().want("guard_failed", "ask_copilot", object{"prompt": "hi"}, "disableAllHooks")
 	same(t, len(w.model.seen()), 0)
 
@@ -359,10 +363,6 @@ func TestGuardWithoutItsHook(t *testing.T) {
 	c.want("guard_failed", "ask_copilot", object{"prompt": "hi", "allowTools": false})
 	edit := object{"instruction": "go", "targetPaths": []string{"a.txt"}}
 	c.model.script(view(w.ws+"/a.txt"), replace(w.ws+"/a.txt", "one", "1"))
-	if copilotVersion() == oldestCopilot { // it does not ask, so the third layer is what is left
-		c.want("guard_failed", "copilot_edit", edit)
-		return
-	}
 	c.want("completed", "copilot_edit", edit, "-one\n+1")
 	c.model.script(replace(w.ws+"/b.txt", "two", "2"))
 	c.want("blocked", "copilot_edit", edit, "outside_targets")

@@ -256,7 +256,7 @@ func (l *lease) prepare(ctx context.Context, sc *scope, origin string) error {
 		err = l.check(ctx, origin)
 	}
 	if err == nil && !s.hooked && (cfg.policy.needsHook(sc) || cfg.skipsRequests()) {
-		err = fail("guard_failed", "Remove disableAllHooks from .github/copilot/settings.json, .claude/settings.json or Copilot's own settings, or ask who manages Copilot about allowManagedHooksOnly. "+
+		err = fail("guard_failed", "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, or ask who manages Copilot about allowManagedHooksOnly. "+
 			"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
 			"Copilot has not loaded the bridge's hook, without which this call's policy cannot hold. No prompt was sent.")
 	}

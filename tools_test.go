@@ -14,9 +14,10 @@ import (
 func editOf(targets ...string) object { return object{"instruction": "go", "targetPaths": targets} }
 
 func with(args, more object) object {
-	args = maps.Clone(args)
-	maps.Copy(args, more)
-	return args
+	both := object{}
+	maps.Copy(both, args)
+	maps.Copy(both, more)
+	return both
 }
 
 // dirtyRepo has staged, unstaged, untracked and stashed work.
