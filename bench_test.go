@@ -97,8 +97,9 @@ func BenchmarkCompare(b *testing.B) {
 				if c != nil {
 					c.stop()
 				}
-				if took := millisOf(func() { c, ask = start(w) }); c != nil {
-					record(0, took)
+				began := time.Now()
+				if c, ask = start(w); c != nil {
+					record(0, float64(c.lastRead.Sub(began).Microseconds())/1000)
 					record(1, float64(procValue(c.cmd.Process.Pid, "status", "VmRSS"))/(1<<20))
 				}
 			}

@@ -229,7 +229,10 @@ func (c *config) derive() {
 	}
 	self, _ := os.Executable()
 	for _, path := range []string{self, c.policyFile, c.auditLog, c.copilotHome(), c.copilotBin, unquote(c.getenv("COPILOT_ACP_MCP_SERVERS_FILE"))} {
-		if real, err := c.realPath(path); err == nil && path != "" {
+		if path == "" {
+			continue
+		}
+		if real, err := c.realPath(path); err == nil {
 			p.ownFiles = append(p.ownFiles, real)
 		}
 	}

@@ -385,6 +385,8 @@ type client struct {
 	stderr *excerpt
 	exited chan struct{}
 	meta   object
+	// lastRead lets a benchmark leave out our own parsing.
+	lastRead time.Time
 
 	writing  sync.Mutex
 	mu       sync.Mutex
@@ -421,6 +423,7 @@ func (c *client) readReplies(from io.Reader) {
 		if err != nil {
 			return
 		}
+		c.lastRead = time.Now()
 		c.route(line)
 	}
 }

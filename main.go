@@ -82,11 +82,9 @@ func dispatch(args []string, c console) int {
 	if run == nil {
 		return usageError(c, "unknown command %q", command)
 	}
-	// Without SIGPIPE here, a write to a closed output would kill us before we
-	// had cleaned up. The failed write itself tells us which output it was.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
+	go onSignal(stop) // beside the rest of the start, of which it is a fifth
 	logTo := io.Discard
 	if command == "serve" {
 		logTo = c.err
@@ -94,6 +92,18 @@ func dispatch(args []string, c console) int {
 	b := newBridge(c.env, logTo)
 	defer b.close()
 	return run(ctx, b, args, c)
+}
+
+// onSignal also catches SIGPIPE, which would kill us before we had cleaned up.
+// The write that failed tells which output was closed.
+func onSignal(stop func()) {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	for sig := range signals {
+		if sig != syscall.SIGPIPE {
+			stop()
+		}
+	}
 }
 
 func serve(ctx context.Context, b *bridge, args []string, c console) int {
