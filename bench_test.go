@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,16 @@ func millisOf(f func()) float64 {
 	start := time.Now()
 	f()
 	return float64(time.Since(start).Microseconds()) / 1000
+}
+
+func cpuMillis(pid int) (total float64) {
+	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
+		var nanos float64
+		data, _ := os.ReadFile(thread)
+		fmt.Sscan(string(data), &nanos)
+		total += nanos / 1e6
+	}
+	return total
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
@@ -104,7 +115,7 @@ func BenchmarkCompare(b *testing.B) {
 				}
 			}
 			record(2, millisOf(func() { ask(false)() }))
-			for measure, calls := range []int{20, 5} {
+			for measure, calls := range []int{20, 15} {
 				for range calls {
 					time.Sleep(30 * time.Millisecond) // what a side does after its answer must not fall into the next call
 					record(3+measure, millisOf(func() { ask(measure == 1)() }))
@@ -234,7 +245,7 @@ func BenchmarkTools(b *testing.B) {
 	edit := one(replace("a.txt", "old", "new"))
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "\nmedian ms\tstdio\tHTTP\tcommand line\tbridge's peak MB")
+	fmt.Fprintln(table, "\nmedian ms\tstdio\tHTTP\tcommand line\tbridge's own CPU, stdio\tits peak MB")
 
 	run := func(w *world, repeats int, jobs ...job) {
 		w.model.respond(func(r *modelRequest) modelReply {
@@ -254,6 +265,7 @@ func BenchmarkTools(b *testing.B) {
 		for _, j := range jobs {
 			fmt.Fprint(table, j.name)
 			var undo []float64
+			cpu := cpuMillis(c.cmd.Process.Pid)
 			for i, call := range interfaces {
 				var took []float64
 				for range repeats {
@@ -277,9 +289,9 @@ func BenchmarkTools(b *testing.B) {
 				}
 				fmt.Fprintf(table, "\t%.1f", median(took))
 			}
-			fmt.Fprintf(table, "\t%d\n", peakMemory(c.cmd.Process.Pid)>>20)
+			fmt.Fprintf(table, "\t%.1f\t%d\n", (cpuMillis(c.cmd.Process.Pid)-cpu)/float64(repeats), peakMemory(c.cmd.Process.Pid)>>20)
 			if undo != nil {
-				fmt.Fprintf(table, "  its undo\t%.1f\t%.1f\t-\t\n", median(undo[:repeats]), median(undo[repeats:]))
+				fmt.Fprintf(table, "  its undo\t%.1f\t%.1f\t-\t\t\n", median(undo[:repeats]), median(undo[repeats:]))
 			}
 		}
 		w.signal("--acp", os.Kill)
@@ -295,7 +307,7 @@ func BenchmarkTools(b *testing.B) {
 	for _, scale := range []int{1, 10} {
 		label := func(format string, n int) string { return fmt.Sprintf(format, n*scale) }
 		w := repo().manyFiles("src", 10_000*scale).commit().write("new.txt", "x\n")
-		fmt.Fprintf(table, "%s\t%.1f\t\t\t\n", label("git status itself, %d files", 10_000), min(millisOf(func() { w.git("status") }), millisOf(func() { w.git("status") })))
+		fmt.Fprintf(table, "%s\t%.1f\t\t\t\t\n", label("git status itself, %d files", 10_000), min(millisOf(func() { w.git("status") }), millisOf(func() { w.git("status") })))
 		run(w, 3, job{label("edit, %d files", 10_000), "copilot_edit", editOf("a.txt"), edit}, job{label("edit and test, %d files", 10_000), "copilot_edit_and_test", test, edit},
 			job{label("review, %d files", 10_000), "copilot_review", nil, nil})
 		run(w, 1, job{label("parallel_worktrees, %d files", 10_000), "copilot_bulk_edit", with(editOf("src/d0/f?.txt"), object{"strategy": strategyParallel, "chunkSize": 3}), nil})

@@ -18,7 +18,7 @@ func TestPolicyFile(t *testing.T) {
 	wantText(t, want, "approvalMode = permissive-read"+source, "paths.allowWrites = none", `"*.pem"`, `"données/**"]`, `!"*.key"`, `["`+w.env["HOME"]+`"]`,
 		`"npm install"`, `"docker compose up"]`, `commands.testAllowlist = ["npm test","npm run lint"]`, `tools.allow = ["playwright-*"]`, "git.requireCleanGit = true")
 	for _, saved := range []string{byteOrderMark + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.Replace(clean, "{", `{"version":1,`, 1),
-		strings.NewReplacer(`"permissive-read"`, `" Permissive-Read "`, "true", `"TRUE"`, `"npm test"`, `" npm test ", ""`).Replace(clean)} {
+		strings.NewReplacer(`"permissive-read"`, `" Permissive-Read "`, "true", `"TRUE"`, `"npm test"`, "\" npm\u00a0test \", \"\"").Replace(clean)} {
 		got, _ := w.write("policy.json", saved).cli("", "policy")
 		same(t, got, want)
 	}

@@ -254,6 +254,11 @@ func (c *config) secretEntry(pattern string) ([]string, error) {
 	return expandGlob(strings.Join(names, "/"))
 }
 
+// commandEntry mends the no-break spaces of a command copied from a web page.
+func commandEntry(command string) ([]string, error) {
+	return []string{strings.ReplaceAll(command, "\u00a0", " ")}, nil
+}
+
 func deniedEntry(command string) ([]string, error) {
 	if command == "" {
 		return nil, errors.New("want the first words of a command")

@@ -34,6 +34,8 @@ var mcpHandshakeVersions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2
 // errCancelled is the cause of a context that the client cancelled on purpose.
 var errCancelled = errors.New("cancelled by the client")
 
+var errMetaFields = &rpcError{Code: codeInvalidParams, Message: "_meta needs " + metaVersion + " and " + metaCapabilities}
+
 type mcpServer struct {
 	name, version, instructions string
 
@@ -175,7 +177,7 @@ func (s *mcpServer) stateless(x mcpExchange, m *rpcMessage, p *mcpParams, versio
 		return nil, unsupportedVersion(version)
 	}
 	if capabilities := p.Meta[metaCapabilities]; version == "" || capabilities == nil || capabilities[0] != '{' {
-		return nil, rpcErrorf(codeInvalidParams, "_meta needs %s and %s", metaVersion, metaCapabilities)
+		return nil, errMetaFields
 	}
 	result := object{"resultType": "complete", "_meta": object{metaServerInfo: s.info()}}
 	switch *m.Method {

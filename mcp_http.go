@@ -222,7 +222,7 @@ func (h *httpServer) post(w http.ResponseWriter, r *http.Request, session *httpS
 
 func checkStatelessHeaders(header http.Header, m *rpcMessage, p *mcpParams, version string) error {
 	if version == "" {
-		return rpcErrorf(codeInvalidParams, "_meta needs %s and %s", metaVersion, metaCapabilities)
+		return errMetaFields
 	}
 	want := [][2]string{{"MCP-Protocol-Version", version}, {"Mcp-Method", *m.Method}}
 	if *m.Method == "tools/call" {
@@ -243,8 +243,8 @@ func checkStatelessHeaders(header http.Header, m *rpcMessage, p *mcpParams, vers
 	return nil
 }
 
-// errorStatus leaves ordinary errors at 200 for the older revisions, whose
-// clients take any other status for a broken transport.
+// errorStatus leaves an error that a model can act on at 200, since clients take
+// any other status for a broken transport.
 func errorStatus(err error, stateless bool) int {
 	refusal, ok := errors.AsType[*rpcError](err)
 	switch {
@@ -252,8 +252,7 @@ func errorStatus(err error, stateless bool) int {
 		return http.StatusOK
 	case refusal.Code == codeNoMethod && stateless:
 		return http.StatusNotFound
-	case slices.Contains([]int{codeParse, codeInvalidRequest, codeHeaderMismatch, codeBadVersion}, refusal.Code),
-		refusal.Code == codeInvalidParams && stateless:
+	case slices.Contains([]int{codeParse, codeInvalidRequest, codeHeaderMismatch, codeBadVersion}, refusal.Code), refusal == errMetaFields:
 		return http.StatusBadRequest
 	}
 	return http.StatusOK

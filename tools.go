@@ -89,6 +89,9 @@ func toolTable() []*tool {
 		wait,
 	}
 	tools := []*tool{
+		// First, because probes call the first tool with no arguments.
+		{name: "copilot_session_status", readOnly: true, answer: statusAnswer, params: []param{root},
+			doc: "Show the shared session of a workspace: its id, model and prompt count, and whether it is busy."},
 		{name: toolAsk, prompts: true, flow: askFlow,
 			doc: "Ask GitHub Copilot a question or give it an open-ended task. It remembers earlier calls, reads the workspace and may edit any file in it; changes come back as a diff. Prefer copilot_plan if nothing may change, and copilot_edit if you know the files.",
 			params: []param{required(text("prompt", "The question or task.")), text("context", "Background, placed before the prompt."),
@@ -122,8 +125,6 @@ func toolTable() []*tool {
 			doc: "List the sessions and runs (to find a lost runId), cancel a run, or clear sessions.",
 			params: []param{oneOf("action", "list (default). cancel: needs runId or sessionId. clear: forgets that session, or all without sessionId.", "list", "cancel", "clear"),
 				text("sessionId", "From an earlier result."), runID}},
-		{name: "copilot_session_status", readOnly: true, answer: statusAnswer, params: []param{root},
-			doc: "Show the shared session of a workspace: its id, model and prompt count, and whether it is busy."},
 		{name: "copilot_reset_session", readOnly: true, answer: resetAnswer, params: []param{text("reason", "A note for the log."), root},
 			doc: "Forget the shared session of a workspace and cancel its runs. The next call starts without context and may choose another model."},
 		{name: toolHealth, readOnly: true, answer: healthAnswer, params: []param{root},
