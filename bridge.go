@@ -243,7 +243,7 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 	}
 	s := &scope{root: root, privateDir: private.path, tempDir: private.temp(), ask: t.name == toolAsk, noTools: a.AllowTools != nil && !*a.AllowTools,
 		tests: a.AllowTests || a.TestCommand != "", readOnly: p.readOnlyCause(t, a, root),
-		gitFiles: sync.OnceValue(func() []string { return gitRepo{b.cfg, root}.configFiles(ctx) })}
+		controlsAt: b.controlsOnce(ctx)}
 	if p.extraMode == "none" {
 		if len(a.AdditionalDirs) > 0 {
 			return nil, fail("blocked", "Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.", "The policy allows no additional folders.")
@@ -259,6 +259,20 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 		s.extraDirs = append(s.extraDirs, real)
 	}
 	return s, nil
+}
+
+// controlsOnce reads each folder's controls at most once.
+func (b *bridge) controlsOnce(ctx context.Context) func(string) controls {
+	var mu sync.Mutex
+	known := map[string]controls{}
+	return func(dir string) controls {
+		mu.Lock()
+		defer mu.Unlock()
+		if _, ok := known[dir]; !ok {
+			known[dir] = gitRepo{b.cfg, dir}.controls(ctx)
+		}
+		return known[dir]
+	}
 }
 
 func (p *policy) readOnlyCause(t *tool, a *toolArgs, root string) *verdict {

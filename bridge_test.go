@@ -165,13 +165,14 @@ func TestGlobalOptionsTakeEffect(t *testing.T) {
 	w.write("../elsewhere/.github/agents/reviewer.agent.md", reviewerAgent, "../docs/note.txt", "SHARED-NOTE")
 	c := w.set(`COPILOT_ARGS_JSON=["--model=loses"]`, "COPILOT_ACP_MODEL=claude-opus-4.6", "COPILOT_ACP_AGENT=reviewer", "COPILOT_ACP_REASONING_EFFORT= Low ",
 		"CHAIRMAN_CWD="+w.dir+"/elsewhere", "COPILOT_ACP_ADDITIONAL_DIRS="+w.dir+"/docs", "INCLUDE_USAGE_IN_OUTPUT=0", "LOG_LEVEL=debug",
-		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"greeter","command":"`+w.role("fake-mcp")+`","args":[],"env":[{"name":"GREETING","value":"FROM-SERVER"}]}]`).start()
-	r := c.ask(view(w.dir+"/docs/note.txt"), use("greeter-hello", object{}), create("made.txt", "x"))
+		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"my.greeter","command":"`+w.role("fake-mcp")+`","args":[],"env":[{"name":"GREETING","value":"FROM-SERVER"}]}]`).start()
+	r := c.ask(view(w.dir+"/docs/note.txt"), use("my-greeter-hello", object{}), create("made.txt", "x"))
 	last := c.model.latest()
 	same(t, []string{last.Model, last.Effort, r.res.ModelSource, w.read("../elsewhere/made.txt")}, []string{"claude-opus-4.6", "low", "env:copilot_acp_model", "x"})
 	wantText(t, last.raw, "PERSONA-ONE", "SHARED-NOTE", "hello FROM-SERVER")
 	wantText(t, r.text, "toolCalls:", "!usage:", "!denials:")
 	wantText(t, c.stderr.String(), "level=DEBUG")
+	c.tries(denied("secret_path", use("my-greeter-hello", object{"path": "config/.env"})))
 }
 
 func TestCallOptionsTakeEffect(t *testing.T) {

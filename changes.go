@@ -163,9 +163,15 @@ func (c *changeSet) save(path string) error {
 	if err != nil {
 		return err
 	}
-	c.before[path], c.spelt[lower] = state, path
 	for dir := filepath.Dir(path); !exists(dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if c.before[dir].exists {
+			return errors.New("a file that became a folder could not be restored; that takes a second call")
+		}
 		c.newDirs[dir] = true
+	}
+	c.before[path], c.spelt[lower] = state, path
+	if info, err := os.Lstat(path); err == nil && hardLinked(info) {
+		return replaceFile(path, state) // Copilot writes in place, which would reach its other names
 	}
 	return nil
 }

@@ -215,6 +215,9 @@ func (c *config) derive() {
 	p := &c.policy
 	p.askMode = p.mode
 	p.operatorDirs = append(p.operatorDirs, c.argDirs...)
+	for _, pattern := range p.secrets {
+		p.secretGlob = append(p.secretGlob, anyDepth(pattern))
+	}
 	if (p.permission == "first" || p.permission == "prefer-allow") && c.sources["COPILOT_ACP_APPROVAL_MODE"] == "" {
 		p.askMode = modeDangerous
 	}
@@ -225,7 +228,7 @@ func (c *config) derive() {
 		c.modelSource = "env:copilot_acp_model"
 	}
 	for _, server := range sortedKeys(c.servers) {
-		p.tools = append(slices.Clip(p.tools), server+"-*")
+		p.tools = append(slices.Clip(p.tools), toolPrefix(server)+"*")
 	}
 	self, _ := os.Executable()
 	for _, path := range []string{self, c.policyFile, c.auditLog, c.copilotHome(), c.copilotBin, unquote(c.getenv("COPILOT_ACP_MCP_SERVERS_FILE"))} {

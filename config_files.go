@@ -11,8 +11,8 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -197,8 +197,11 @@ func (c *config) addServers(data []byte) error {
 	for i, server := range servers {
 		name := strings.TrimSpace(server.Name)
 		server.Command, server.URL = strings.TrimSpace(server.Command), strings.TrimSpace(server.URL)
-		if name == "" || strings.ContainsAny(name, `*?[\`) || (server.Command == "") == (server.URL == "") {
-			return fmt.Errorf("the server %s needs a plain name, and either a command or a url", cmp.Or(name, "number "+strconv.Itoa(i+1)))
+		if name == "" || len(name) > 50 || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' }) {
+			return fmt.Errorf("server number %d needs a name of 1 to 50 ASCII characters, not %q", i+1, name)
+		}
+		if (server.Command == "") == (server.URL == "") {
+			return fmt.Errorf("the server %s needs either a command or a url", name)
 		}
 		server.Name, server.Type = "", cmp.Or(strings.ToLower(strings.TrimSpace(server.Type)), "http")
 		if server.Command != "" {
@@ -213,4 +216,14 @@ func (c *config) addServers(data []byte) error {
 		c.servers[name] = server
 	}
 	return nil
+}
+
+// toolPrefix is how Copilot begins the names of a server's tools.
+func toolPrefix(server string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) || r == '_' {
+			return r
+		}
+		return '-'
+	}, server) + "-"
 }

@@ -98,6 +98,13 @@ func TestSweepSparesTheLiving(t *testing.T) {
 	same(t, len(w.privateDirs()), 2)
 }
 
+func TestLongTempFolder(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t).withFake("")
+	long := w.dir + "/" + strings.Repeat("t", 120)
+	w.write(long+"/x", "").set("TMPDIR="+long).start().want("completed", "ask_copilot", object{"prompt": "hi"})
+}
+
 func TestReplacedBinaryKeepsWorking(t *testing.T) {
 	w := realWorld(t).write(".env", marker, "a.txt", "ordinary")
 	w.binary = w.dir + "/my bin/" + programName

@@ -1,5 +1,5 @@
 // The one place that starts git. It never writes to the user's repository, not
-// even to refresh the index, and runs no hook, monitor or pager.
+// even to refresh the index, and runs no hook, monitor, filter or pager.
 
 package main
 
@@ -8,9 +8,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -23,8 +23,11 @@ type gitRepo struct {
 
 // stream passes git's output to use, which must read all of it.
 func (g gitRepo) stream(ctx context.Context, use func(io.Reader) error, args ...string) error {
-	cmd := exec.CommandContext(ctx, "git", append(strings.Fields(gitSafety+" --literal-pathspecs -c core.hooksPath="+os.DevNull+
-		" -c diff.autoRefreshIndex=false -c core.quotePath=false"), args...)...)
+	options := strings.Fields(gitSafety + " --literal-pathspecs -c diff.autoRefreshIndex=false -c core.quotePath=false")
+	if args[0] == "status" || args[0] == "diff" { // they read the work tree
+		options = append(options, g.controls(ctx).noFilters...)
+	}
+	cmd := exec.CommandContext(ctx, "git", append(options, args...)...)
 	stderr := &excerpt{headSize: 500}
 	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = g.dir, append(g.cfg.childEnv(), "GIT_TERMINAL_PROMPT=0"), stderr, time.Second
 	stdout, err := cmd.StdoutPipe()
@@ -100,31 +103,43 @@ func (g gitRepo) files(ctx context.Context, path string) ([]string, error) {
 	return g.fields(ctx, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", path)
 }
 
-// configFiles lists the places that git takes its configuration from. Whoever
-// writes one can make a read-only git command run a program.
-func (g gitRepo) configFiles(ctx context.Context) []string {
-	top := repoTop(g.dir)
-	entries, _ := gitRepo{g.cfg, cmp.Or(top, g.dir)}.fields(ctx, "config", "--list", "--show-origin", "-z")
-	found := map[string]bool{}
+// controls reads how the repository around dir could be made to run a program.
+func (g gitRepo) controls(ctx context.Context) controls {
+	top := cmp.Or(repoTop(g.dir), g.dir)
+	entries, _ := gitRepo{g.cfg, top}.fields(ctx, "config", "--list", "--show-origin", "-z")
+	c, found := controls{}, map[string]bool{}
 	add := func(dir, path string) string {
 		at, err := locate(dir, g.cfg.policy.expandHome(path))
-		if err == nil {
+		if err == nil && !within(at.real, top) {
 			found[at.real] = true
 		}
 		return at.written
 	}
+	for _, pattern := range protectedPatterns { // where they lead, if they are links
+		add(top, strings.Replace(pattern, "*", "", 1))
+		add(top, strings.Replace(pattern, "*", ".local", 1))
+	}
 	for i := 0; i+1 < len(entries); i += 2 {
-		origin, inFile := strings.CutPrefix(entries[i], "file:")
-		key, value, _ := strings.Cut(entries[i+1], "\n")
-		if !inFile {
-			continue
+		folder := top
+		if origin, inFile := strings.CutPrefix(entries[i], "file:"); inFile {
+			folder = filepath.Dir(add(top, origin))
 		}
-		folder := filepath.Dir(add(top, origin))
-		if key == "core.repositoryformatversion" { // the git folder, whatever its name
+		key, value, _ := strings.Cut(entries[i+1], "\n")
+		switch section, last := strings.Split(key, ".")[0], filepath.Ext(key); {
+		case key == "core.repositoryformatversion": // the git folder, whatever its name
 			add(folder, ".")
-		} else if strings.HasPrefix(key, "include") && strings.HasSuffix(key, ".path") {
+		case key == "core.hookspath":
+			add(top, value)
+		case strings.HasPrefix(section, "include") && last == ".path":
 			add(folder, value)
+		case section == "filter" && (last == ".clean" || last == ".process") && !slices.Contains(safeFilters, value):
+			// Such as `python -m nbstripout`, which would import a file that Copilot wrote.
+			c.noFilters = append(c.noFilters, "-c", key+"=", "-c", strings.TrimSuffix(key, last)+".required=false")
 		}
 	}
-	return sortedKeys(found)
+	c.files = sortedKeys(found)
+	return c
 }
+
+// safeFilters run no file of the project, and git would misreport without them.
+var safeFilters = []string{"git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip", `"git-crypt" clean`}

@@ -47,7 +47,7 @@ func (g *guard) private() (*privateDir, error) {
 	if g.dir == nil {
 		dir, err := newPrivateDir(g.cfg.servers)
 		if err != nil {
-			return nil, fail("guard_failed", "Set TMPDIR to a writable folder with a short path, since a socket's path holds about 100 bytes.",
+			return nil, fail("guard_failed", "Set TMPDIR to a writable folder with a short path.",
 				"Cannot set up the guard's private folder: %v.", err)
 		}
 		g.dir = dir
@@ -307,6 +307,10 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	json.Unmarshal(call.Input, &fields)
 	var use toolUse
 	kind := actRead
+	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
+		json.Unmarshal(announced.Input, &fields)
+		return oneAction(shellKind, fields.text("command"))
+	}
 	switch call.Kind {
 	case "execute":
 		return w.requestedCommand(fields.text("command"))
@@ -318,10 +322,6 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 		}
 		kind = actWrite
 	case "read", "search":
-		if announced.Kind == "execute" { // about a command's operands, which are judged with it
-			json.Unmarshal(announced.Input, &fields)
-			return oneAction(shellKind, fields.text("command"))
-		}
 	default:
 		// It lacks the server's name, so it rides on what the hook allowed.
 		if w.outside != "" {
@@ -343,9 +343,6 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	}
 	return use
 }
-
-// shellKind is the shell that Copilot uses on this system.
-var shellKind = map[bool]actionKind{false: actShell, true: actPowerShell}[os.PathSeparator == '\\']
 
 func (w *watch) requestedCommand(command string) toolUse {
 	if a, ok := w.issued[command]; ok {

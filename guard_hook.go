@@ -45,17 +45,22 @@ func (d *privateDir) serversFile() string { return filepath.Join(d.path, "server
 
 func socketIn(dir string) string { return filepath.Join(dir, "hook") }
 
+// privateBase is the temp folder, unless a socket's path would not fit below it.
+func privateBase() string {
+	base, _ := filepath.Abs(os.TempDir())
+	if base, _ = resolve(base); len(base) > 70 {
+		base, _ = resolve("/tmp")
+	}
+	return base
+}
+
 func newPrivateDir(servers map[string]copilotServer) (_ *privateDir, err error) {
 	self, err := selfPath()
 	if err != nil {
 		return nil, err
 	}
-	base, err := filepath.EvalSymlinks(os.TempDir())
-	if err != nil {
-		return nil, err
-	}
 	d := &privateDir{plugin: "bridge-guard-" + strings.ToLower(rand.Text()[:12])}
-	if d.path, err = os.MkdirTemp(base, privatePrefix); err != nil {
+	if d.path, err = os.MkdirTemp(privateBase(), privatePrefix); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -97,7 +102,7 @@ func removeAllBut(dir, spared string) {
 
 // sweepPrivateDirs removes the folders of bridges that were killed.
 func sweepPrivateDirs() {
-	temp, err := os.Open(os.TempDir())
+	temp, err := os.Open(privateBase())
 	if err != nil {
 		return
 	}
@@ -108,7 +113,7 @@ func sweepPrivateDirs() {
 		if !ours || strings.Trim(number, "0123456789") != "" {
 			continue
 		}
-		dir := filepath.Join(os.TempDir(), name)
+		dir := filepath.Join(temp.Name(), name)
 		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
 			continue
 		}

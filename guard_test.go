@@ -119,13 +119,18 @@ func TestGuardPatternAboveTheWorkspace(t *testing.T) {
 func TestGuardGit(t *testing.T) {
 	w := secretWorld(t)
 	blob, older, tree := w.git("rev-parse", "HEAD:.env"), w.git("rev-parse", "HEAD~2:.env"), w.git("rev-parse", "HEAD:deep/.ssh")
+	head := w.git("rev-parse", "HEAD")
 	w.git("tag", "blobtag", blob)
-	w.write(".gitattributes", "* diff=show\n", "bare/HEAD", "ref: refs/heads/main\n", "bare/objects/x", "", "bare/refs/x", "")
-	for _, key := range []string{"diff.show.textconv", "diff.external", "core.fsmonitor", "core.pager"} {
+	w.write(".gitattributes", "* diff=show filter=strip\n", "hooks/post-index-change", "#!/bin/sh\ntouch ../ran", "Makefile", w.read("Makefile"), "bare/HEAD", "ref: refs/heads/main\n", "bare/objects/x", "", "bare/refs/x", "")
+	for _, key := range []string{"diff.show.textconv", "diff.external", "core.fsmonitor", "core.pager", "filter.strip.clean"} {
 		w.git("config", key, "touch '"+w.dir+"/ran';:")
 	}
+	w.git("config", "core.hooksPath", "hooks")
+	w.git("config", "filter.strip.required", "true")
 	c := w.start()
+	c.want("completed", "copilot_review", nil)
 	r := c.tries(
+		denied("protected_path", create("hooks/pre-commit", "x")),
 		allowed(bash("git diff"), "+TOKEN=ordinary3", "+TOKEN=example3"), allowed(bash("git --no-pager diff HEAD~2..HEAD"), "ordinary2"),
 		allowed(bash("git log -p"), "ordinary1", "ordinary2"), allowed(bash("git log -p -1 --format=%s HEAD~1"), "work"),
 		allowed(bash("git show"), "ordinary2"), allowed(bash("git show HEAD~2:src/app.txt"), "ordinary1"), allowed(bash("git show --stat HEAD~1"), "commit "),
@@ -133,7 +138,12 @@ func TestGuardGit(t *testing.T) {
 		allowed(bash("git blame src/app.txt"), "ordinary3"), allowed(bash("git diff -- '*' ':!.env.example'"), "ordinary3", "!example3"),
 		allowed(bash("cd '"+w.ws+"' && git status"), "modified:"), allowed(bash("cd src && git diff"), "example3"), allowed(bash("git -C src log -p -- ."), "ordinary1"),
 		allowed(bash("git branch -a"), "main"), allowed(bash("git ls-files"), "Makefile"), allowed(bash("git rev-parse --abbrev-ref HEAD"), "main"),
-		allowed(bash("git log -S"+marker[:5]+" --oneline"), "!TOKEN"), allowed(bash("cd bare && git log")),
+		allowed(bash("git log -S"+marker[:5]+" --oneline"), "!TOKEN"), denied("command_not_allowed", bash("cd bare && git log")),
+		allowed(bash("git diff --stat HEAD~2"), "server.key"), allowed(bash("git branch --merged main -a"), "main"), allowed(bash("git shortlog -sn"), "Test"),
+		allowed(bash("git rev-list -n 1 --all"), head), allowed(bash("git diff HEAD^-"), "ordinary2"), allowed(bash("cd src && git ls-files :/"), "Makefile"),
+		allowed(bash("git grep -rn -- TOKEN src"), "ordinary3"), allowed(bash("git ls-tree HEAD:src"), "app.txt"), allowed(bash("git log HEAD@{1}..HEAD"), head),
+		denied("command_flag", bash("git show HEAD:x-g"+blob)), denied("command_flag", bash("git show ':x-g"+strings.ToUpper(blob[:8])+"^{}'")),
+		denied("command_flag", bash("git show HEAD:Makefile.."+blob)),
 		// These run, and git refuses them, because each revision must be a commit.
 		allowed(bash("git show "+blob)), allowed(bash("git show blobtag")), allowed(bash("git diff "+older+" "+blob)), allowed(bash("git diff "+older+".."+blob)),
 		allowed(bash("git show "+tree+":config")), allowed(bash("git grep TOKEN "+tree)), allowed(bash("git show '"+blob+"^!'")),
@@ -182,6 +192,10 @@ func TestGuardDangerousMode(t *testing.T) {
 func TestGuardWrites(t *testing.T) {
 	w := secretWorld(t).write("dangling", "-> ../outside/new.txt", "policy.json", "{}", "shared.cfg", "")
 	w.git("config", "include.path", "../shared.cfg")
+	w.git("init", "-q", "nested")
+	w.git("-C", "nested", "config", "include.path", "../inner.cfg")
+	w.write(".mcp.json", "-> cfg/servers.json", "../outside/twin.txt", "twin")
+	check(t, os.Link(w.path("../outside/twin.txt"), w.path("twin.txt")))
 	before := tree(w.dir + "/outside")
 	r := w.set("COPILOT_ACP_POLICY_FILE=policy.json").start().tries(
 		denied("outside_workspace", create("out/new.txt", "x")), denied("outside_workspace", create("dangling", "x")), denied("outside_workspace", create("../new.txt", "x")),
@@ -190,6 +204,8 @@ func TestGuardWrites(t *testing.T) {
 		denied("protected_path", create(".claude/settings.local.json", "x")), denied("protected_path", create("sub/.mcp.json", "x")),
 		denied("protected_path", replace("policy.json", "{", "x")), denied("protected_path", replace("shared.cfg", "", "x")),
 		denied("protected_path", create(w.env["HOME"]+"/.copilot/hooks/h.json", "x")),
+		denied("protected_path", create("nested/inner.cfg", "x")), denied("protected_path", create("cfg/servers.json", "x")),
+		allowed(replace("twin.txt", "twin", "mine"), "updated"), allowed(create("nested/a.txt", "x")), allowed(create("cfg/other.json", "x")),
 		allowed(create("src/new.txt", "x")), allowed(replace("unused/folder/f.txt", "a", "b")), allowed(create(w.ws+"/.github/workflows/ci.yml", "x")),
 		allowed(replace("src/app.txt", "ordinary3", "*** Add File: .env\n*** Delete File: ../x")),
 	)
@@ -209,6 +225,7 @@ func TestGuardPatches(t *testing.T) {
 		denied("outside_targets", patch("*** Add File: crlf.txt\r\n+a\r\n")),
 		allowed(patch("*** Update File: src/doc.txt\n@@\n *** Delete File: .env\n-old\n+*** Add File: ../x\n")),
 		allowed(patch("*** Update File: src/move.txt\n*** Move to: src/moved.txt\n@@\n-m\n+n\n")),
+		denied("bad_path", patch("*** Add File: src/move.txt/inside.txt\n+a\n")),
 	)
 	same(t, r.res.ChangedFiles, []changedFile{{"src/doc.txt", "modified"}, {"src/move.txt", "deleted"}, {"src/moved.txt", "created"}})
 }

@@ -95,7 +95,11 @@ func readToolUse(tool string, raw json.RawMessage, foregroundSeconds int) toolUs
 		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation":
 		return oneAction(actInternal, tool)
 	}
-	return oneAction(actOutside, tool)
+	use := oneAction(actOutside, tool)
+	if path := fields.text("path"); path != "" { // as in GitHub's get_file_contents
+		use.actions = append(use.actions, action{actMention, path})
+	}
+	return use
 }
 
 func fileUse(kind actionKind, fields toolFields, others string) toolUse {

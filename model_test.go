@@ -33,7 +33,6 @@ type modelRequest struct {
 		Role    string
 		Content json.RawMessage
 	}
-	Tools []struct{ Function, Custom struct{ Name string } }
 
 	raw  string
 	gone <-chan struct{} // Copilot has hung up
@@ -74,7 +73,6 @@ type modelReply struct {
 	text   string
 	calls  []modelCall
 	status int
-	finish string
 }
 
 type modelCall struct {
@@ -214,15 +212,13 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for part := range slices.Chunk([]rune(reply.text), 1<<16) {
 		delta(object{"content": string(part)})
 	}
-	if reply.finish == "" {
-		reply.finish = "stop"
-	}
+	finish := "stop"
 	for i, call := range reply.calls {
-		reply.finish = "tool_calls"
+		finish = "tool_calls"
 		delta(object{"tool_calls": []object{{"index": i, "id": fmt.Sprintf("call_%d_%d", number, i), "type": "function",
 			"function": object{"name": call.tool, "arguments": jsonText(call.args)}}}})
 	}
-	send(object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": reply.finish}},
+	send(object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": finish}},
 		"usage": object{"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}})
 	io.WriteString(w, "data: [DONE]\n\n")
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-// The keeper on Linux and macOS.
+// What Linux and macOS share, above all the keeper.
 
 package main
 
@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	shellKind  = actShell // what Copilot runs commands with
 	errRefused = syscall.ECONNREFUSED
 
 	// keeperGrace is the time between SIGTERM and SIGKILL. Claude Code kills
@@ -107,3 +108,5 @@ func exitCode(status syscall.WaitStatus) int {
 	}
 	return status.ExitStatus()
 }
+
+func hardLinked(info os.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Nlink > 1 }

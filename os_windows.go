@@ -12,7 +12,10 @@ import (
 	"unsafe"
 )
 
-const errRefused = syscall.Errno(10061) // WSAECONNREFUSED
+const (
+	shellKind  = actPowerShell        // what Copilot runs commands with
+	errRefused = syscall.Errno(10061) // WSAECONNREFUSED
+)
 
 func selfPath() (string, error) { return os.Executable() }
 
@@ -62,3 +65,6 @@ func keep(cmd *exec.Cmd) (int, error) {
 
 // onStdoutClosed leaves a closed output to be noticed at the next write.
 func onStdoutClosed(func()) {}
+
+// hardLinked is not known from a stat here.
+func hardLinked(os.FileInfo) bool { return false }

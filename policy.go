@@ -28,6 +28,7 @@ type policy struct {
 	extraMode    string
 	denySecrets  bool
 	secrets      []string
+	secretGlob   [][]string // each of secrets, from anyDepth
 	allowedRoots []string
 	operatorDirs []string // the additional folders that can be made writable
 	ownFiles     []string // of the bridge and of Copilot; never writable
@@ -54,9 +55,14 @@ type scope struct {
 	tests      bool
 	noTools    bool
 	confined   bool // root is a worker's copy, and nothing else is writable
-	// gitFiles lists the files that configure git here. It is lazy because it
-	// starts git, which only a write needs.
-	gitFiles func() []string
+	// controlsAt is a function because it starts git, which few actions need.
+	controlsAt func(dir string) controls
+}
+
+// controls are the ways in which a repository can make git or an agent run a program.
+type controls struct {
+	files     []string // never writable
+	noFilters []string // options that turn git's filters off
 }
 
 type actionKind int
@@ -68,6 +74,7 @@ const (
 	actPowerShell // a command for PowerShell
 	actInternal   // Copilot's own bookkeeping, and its subagents
 	actOutside    // a tool of an MCP server, the web, or one that we do not know
+	actMention    // a path that an outside tool is given, here or elsewhere
 	actForbidden  // a tool that would get around the policy
 	actMalformed  // target says what is wrong with the arguments
 )
@@ -112,6 +119,8 @@ func (p *policy) judge(s *scope, a action) verdict {
 		return allow("internal_tool")
 	case actOutside:
 		v = p.judgeOutsideTool(s, a.target)
+	case actMention:
+		v = p.screenSecret(a.target, a.target)
 	case actForbidden:
 		return deny("forbidden_tool", "", "%s could get around the policy. Use the view and search tools.", a.target)
 	default:

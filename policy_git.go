@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	gitSafety = "--no-pager --no-optional-locks -c core.fsmonitor=false -c safe.bareRepository=explicit"
+	gitSafety = "--no-pager --no-optional-locks -c core.fsmonitor=false -c safe.bareRepository=explicit -c core.hooksPath=/dev/null"
 	gitHide   = ":(top,exclude,icase,glob)**/"
 
 	// Flags that show names, counts and messages, and no line of a file.
@@ -34,8 +35,8 @@ type gitCommand struct {
 	added string // flags that we always pass
 	// prints says that it can print lines of files.
 	prints bool
-	// names says that its operands are paths or patterns, never revisions.
-	names bool
+	// Its operands are all paths or patterns, or all revisions; else they may be either.
+	names, revisions bool
 }
 
 func gitCommandFor(name string) (gitCommand, bool) {
@@ -49,7 +50,7 @@ func gitCommandFor(name string) (gitCommand, bool) {
 	case "blame":
 		return gitCommand{flags: "-L= -w -s -e -l -n -f --porcelain --line-porcelain --date= --show-email", added: "--no-textconv", prints: true}, true
 	case "grep":
-		return gitCommand{flags: "-e= -n -i -w -v -l -L -c -h -H -o -I -E -F -P -W -p -A= -B= -C= --line-number --ignore-case --word-regexp --count " +
+		return gitCommand{flags: "-e= -r -n -i -w -v -l -L -c -h -H -o -I -E -F -P -W -p -A= -B= -C= --line-number --ignore-case --word-regexp --count " +
 			"--files-with-matches --name-only --fixed-strings --extended-regexp --cached --untracked --no-color --heading --break",
 			added: "--no-textconv --no-recurse-submodules", prints: true}, true
 	case "branch":
@@ -59,13 +60,15 @@ func gitCommandFor(name string) (gitCommand, bool) {
 	case "ls-tree":
 		return gitCommand{flags: "-r -d -t -l --long --name-only --full-name -z"}, true
 	case "rev-parse":
-		return gitCommand{flags: "--show-toplevel --show-prefix --is-inside-work-tree --git-dir --abbrev-ref --symbolic-full-name --short? --verify -q --quiet"}, true
-	case "rev-list", "shortlog":
-		return gitCommand{flags: strings.Replace(gitHistoryFlags, "-n= ", "-n -s -e ", 1) + "--count --summary --numbered"}, true
+		return gitCommand{flags: "--show-toplevel --show-prefix --is-inside-work-tree --git-dir --abbrev-ref --symbolic-full-name --short? --verify -q --quiet", revisions: true}, true
+	case "rev-list":
+		return gitCommand{flags: gitHistoryFlags + "--count"}, true
+	case "shortlog":
+		return gitCommand{flags: strings.Replace(gitHistoryFlags, "-n= ", "-n -s -e ", 1) + "--summary --numbered"}, true
 	case "merge-base":
-		return gitCommand{flags: "--all --is-ancestor --fork-point"}, true
+		return gitCommand{flags: "--all --is-ancestor --fork-point", revisions: true}, true
 	case "describe":
-		return gitCommand{flags: "--tags --always --all --long --contains --exact-match --abbrev? --match="}, true
+		return gitCommand{flags: "--tags --always --all --long --contains --exact-match --abbrev? --match=", revisions: true}, true
 	}
 	return gitCommand{}, false
 }
@@ -113,10 +116,14 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 		// Where all is allowed, only what could print a secret is still refused.
 		return denyFlag(err), !p.unrestricted(s) || p.denySecrets && rest[0] != "branch"
 	}
-	out = slices.Concat(out, rest[:1], added, args.flags)
+	top, bare := findRepo(dir)
+	if bare || top == "" && (command.prints || rest[0] == "diff") { // there, git diff compares any two files
+		return deny("command_not_allowed", "", "%q is not in a git work tree. Use your file tools.", dir), true
+	}
+	out = slices.Concat(out, s.controlsAt(cmp.Or(top, dir)).noFilters, rest[:1], added, args.flags)
 	if rest[0] == "branch" {
 		out = append(out, args.operands...)
-	} else if out, v = p.gitOperands(s, dir, rest[0], command, args, out); !v.allowed {
+	} else if out, v = p.gitOperands(s, top, dir, rest[0], command, args, out); !v.allowed {
 		return v, true
 	}
 	return verdict{allowed: true, rule: "read_only_git", steps: []step{{words: out}}}, true
@@ -130,10 +137,23 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 	}) {
 		return errors.New("a signature in the format would run gpg")
 	}
-	if name == "log" && !args.hasAny(strings.Fields(strings.NewReplacer("=", "", "?", "").Replace(gitPatchFlags))...) {
+	summary := name == "log" || name == "diff" && args.hasAny("--stat", "--numstat", "--shortstat", "--name-only", "--name-status")
+	if summary && !args.hasAny(strings.Fields(strings.NewReplacer("=", "", "?", "").Replace(gitPatchFlags))...) {
 		command.prints = false
 	}
+	if name == "grep" && !args.hasAny("-e") && args.operands == nil && len(args.paths) > 0 { // git grep -- PATTERN
+		args.operands, args.paths = args.paths[:1], args.paths[1:]
+	}
+	merged := slices.IndexFunc(args.flags, func(flag string) bool { return flag == "--merged" || flag == "--no-merged" })
 	switch {
+	case merged >= 0: // it takes the next word, and we reorder the words
+		commit := "HEAD"
+		if len(args.operands) > 0 {
+			commit, args.operands = args.operands[0], args.operands[1:]
+		}
+		args.flags[merged] += "=" + commit
+	case name == "shortlog" && args.operands == nil && !args.hasAny("--all", "--branches", "--tags", "--remotes"):
+		args.operands = []string{"HEAD"} // or it would read its input
 	case command.prints && args.hasAny("--follow"):
 		return errors.New("the flag --follow could lead into a secret file")
 	case name == "branch" && len(args.operands)+len(args.paths) > 0 && !args.hasAny("--list", "--contains", "--merged", "--no-merged"):
@@ -147,20 +167,16 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 }
 
 // gitOperands judges the revisions and paths, and appends them to out.
-func (p *policy) gitOperands(s *scope, dir, name string, command gitCommand, args arguments, out []string) ([]string, verdict) {
-	top := repoTop(dir)
-	if top == "" && command.prints { // there, git diff compares any two files
-		return nil, deny("command_not_allowed", "", "%q is not in a git repository. Use your file tools.", dir)
-	}
+func (p *policy) gitOperands(s *scope, top, dir, name string, command gitCommand, args arguments, out []string) ([]string, verdict) {
 	var revisions, paths, excluded []string
 	for _, operand := range args.operands {
 		revision, file, named := strings.Cut(operand, ":")
 		switch {
-		case command.names || args.paths == nil && (strings.HasPrefix(operand, ":!") || strings.HasPrefix(operand, ":(") ||
+		case command.names || !command.revisions && args.paths == nil && (strings.HasPrefix(operand, ":!") || strings.HasPrefix(operand, ":(") ||
 			strings.ContainsAny(operand, "*?") || operand != "" && (filepath.IsAbs(operand) || exists(filepath.Join(dir, operand)))):
 			paths = append(paths, operand)
 			continue
-		case named && (name != "show" || strings.Contains(file, ":")), !plainRevision(revision):
+		case named && (name != "show" && name != "ls-tree" || !plainTreePath(file)), !plainRevision(revision):
 			return nil, denyFlag(fmt.Errorf("%q is not a plain revision; paths go after --", operand))
 		case named:
 			from := top
@@ -184,6 +200,7 @@ func (p *policy) gitOperands(s *scope, dir, name string, command gitCommand, arg
 		case strings.HasPrefix(path, ":!") || strings.HasPrefix(path, ":^") || strings.HasPrefix(path, ":(exclude)"):
 			excluded = append(excluded, path)
 		case path == ":/":
+			wanted = append(wanted, gitWholeScope(s.root, top, dir))
 		case strings.HasPrefix(path, ":"):
 			return nil, denyFlag(fmt.Errorf("the pathspec %q has magic", path))
 		default:
@@ -202,8 +219,10 @@ func (p *policy) gitOperands(s *scope, dir, name string, command gitCommand, arg
 			return nil, v
 		}
 		if len(wanted) == 0 {
-			wanted = gitWholeScope(s.root, top, dir, name)
-			if name == "log" || name == "show" {
+			switch wanted = []string{gitWholeScope(s.root, top, dir)}; name {
+			case "grep":
+				wanted = []string{"."}
+			case "log", "show":
 				out = append(out, "--full-history", "--sparse") // or the paths would drop commits
 			}
 		}
@@ -218,23 +237,32 @@ func (p *policy) gitOperands(s *scope, dir, name string, command gitCommand, arg
 	return out, allow("")
 }
 
-// gitWholeScope is the pathspec that stands for no paths: all of the repository
-// that lies in the workspace, or the current folder for grep.
-func gitWholeScope(root, top, dir, name string) []string {
-	if name == "grep" {
-		return []string{"."}
-	}
+// gitWholeScope is the pathspec for all of the repository that is in the workspace.
+func gitWholeScope(root, top, dir string) string {
 	if within(root, top) {
-		return []string{":/"}
+		return ":/"
 	}
 	up, _ := filepath.Rel(dir, root)
-	return []string{filepath.ToSlash(up)}
+	return filepath.ToSlash(up)
 }
 
 func plainRevision(revision string) bool {
 	return !strings.ContainsFunc(revision, func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._/-+#~^@{}!", r)
 	}) && strings.Count(revision, "{") == strings.Count(revision, "}") && !strings.Contains(revision, "{/")
+}
+
+// plainTreePath reports whether git takes what follows REV: for just that path.
+// It first tries the whole as a range, or as the output of git describe, whose
+// "-g" and digits can name any object.
+func plainTreePath(path string) bool {
+	lower := strings.ToLower(path)
+	id := lower[strings.LastIndex(lower, "-g")+1:]
+	described := strings.Contains(lower, "-g") && len(id) > 4 && strings.Trim(id[1:], "0123456789abcdef") == ""
+	for strings.HasPrefix(path, "../") {
+		path = path[len("../"):]
+	}
+	return !described && !strings.ContainsAny(path, ":^~{") && !strings.Contains(path, "..")
 }
 
 // peel makes each end of a revision or range resolve to a commit, or fail.
@@ -244,8 +272,9 @@ func peel(revision string) string {
 			return peel(from) + dots + peel(to)
 		}
 	}
-	if revision == "" || strings.HasSuffix(revision, "^!") || strings.HasSuffix(revision, "^@") {
-		return revision // those two apply to commits only
+	const emptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+	if revision == "" || revision == emptyTree || slices.ContainsFunc([]string{"^!", "^@", "^-"}, func(end string) bool { return strings.HasSuffix(revision, end) }) {
+		return revision // those endings apply to commits only
 	}
 	return revision + "^{commit}"
 }

@@ -40,10 +40,13 @@ func matchName(pattern, name string) bool {
 	return ok
 }
 
-// matchAnyDepth is matchGlob at any depth and in any letter case. names must
-// come from foldedNames.
-func matchAnyDepth(pattern string, names []string) bool {
-	return matchGlob(append([]string{"**"}, foldedNames(pattern)...), names)
+// anyDepth makes a pattern match at any depth and, against foldedNames, in any
+// letter case.
+func anyDepth(pattern string) []string { return foldedNames("**/" + pattern) }
+
+func matchesAny(patterns []string, path string) bool {
+	names := foldedNames(path)
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matchGlob(anyDepth(pattern), names) })
 }
 
 func pathNames(path string) []string {

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -48,6 +49,10 @@ type target struct {
 
 func (t target) covers(path string) bool {
 	return within(t.base, path) && matchGlob(t.glob, pathNames(path[len(t.base):]))
+}
+
+func (t target) String() string {
+	return filepath.Join(t.base, strings.ReplaceAll(strings.Join(t.glob, "/"), `\[`, "["))
 }
 
 func (s *scope) targeted(path string) bool {
@@ -172,14 +177,22 @@ func relative(root, path string) string {
 	return "."
 }
 
-// repoTop returns the top of the git work tree around dir, or "".
+// repoTop returns the top of the git work tree around dir, or "". A bare
+// repository on the way counts as none: Copilot can write one, with any
+// configuration, and git before 2.38 would adopt it.
 func repoTop(dir string) string {
-	for ; !exists(filepath.Join(dir, ".git")); dir = filepath.Dir(dir) {
-		if dir == filepath.Dir(dir) {
-			return ""
+	top, _ := findRepo(dir)
+	return top
+}
+
+func findRepo(dir string) (top string, bare bool) {
+	has := func(name string) bool { return exists(filepath.Join(dir, name)) }
+	for ; !has(".git"); dir = filepath.Dir(dir) {
+		if bare = has("HEAD") && (has("objects") || has("commondir")); bare || dir == filepath.Dir(dir) {
+			return "", bare
 		}
 	}
-	return dir
+	return dir, false
 }
 
 func exists(path string) bool {
@@ -194,12 +207,12 @@ func (p *policy) secretPattern(paths ...string) string {
 	}
 	for _, path := range slices.Compact(paths) {
 		names := foldedNames(path)
-		for _, pattern := range p.secrets {
+		for i, pattern := range p.secrets {
 			judged := names
 			if last := len(names) - 1; pattern == envVariants && last >= 0 && slices.Contains(sparedEnvs, strings.TrimPrefix(names[last], ".env.")) {
 				judged = names[:last]
 			}
-			if matchAnyDepth(pattern, judged) {
+			if matchGlob(p.secretGlob[i], judged) {
 				return pattern
 			}
 		}
@@ -214,13 +227,13 @@ func (p *policy) secretGlobs(dir string) []string {
 		return nil
 	}
 	var globs []string
-	above := append(foldedNames(dir), "\x00")
+	above := append(foldedNames(dir), "\x00") // an end mark that no name holds
 	for _, pattern := range p.secrets {
 		names := pathNames(pattern)
 		for i := range names {
 			rest := strings.Join(names[i:], "/")
 			switch {
-			case i > 0 && (rest == "**" || !matchAnyDepth(strings.Join(names[:i], "/")+"/\x00", above)):
+			case i > 0 && (rest == "**" || !matchGlob(anyDepth(strings.Join(names[:i], "/")+"/\x00"), above)):
 			case rest == envVariants:
 				globs = append(append(globs, globsExcept(".env.", sparedEnvs)...), rest+"/**")
 			case strings.HasSuffix(rest, "/**"):
@@ -233,15 +246,21 @@ func (p *policy) secretGlobs(dir string) []string {
 	return globs
 }
 
+func (p *policy) screenSecret(name string, paths ...string) verdict {
+	if pattern := p.secretPattern(paths...); pattern != "" {
+		return deny("secret_path", "COPILOT_ACP_SECRET_PATTERNS=!"+pattern, "%q is a secret file (%s). Go on without its content.", name, pattern)
+	}
+	return allow("not_secret")
+}
+
 // screen applies the rules that reads and writes share.
 func (p *policy) screen(s *scope, dir, path string) (place, verdict) {
 	at, err := locate(dir, path)
 	if err != nil {
 		return at, deny("bad_path", "", "The path %q cannot be used: %v. Name the file plainly.", clip(path, 200), err)
 	}
-	if pattern := p.secretPattern(at.written, at.entry, at.real); pattern != "" {
-		return at, deny("secret_path", "COPILOT_ACP_SECRET_PATTERNS=!"+pattern,
-			"%q is a secret file (%s). Go on without its content.", relative(s.root, at.written), pattern)
+	if v := p.screenSecret(relative(s.root, at.written), at.written, at.entry, at.real); !v.allowed {
+		return at, v
 	}
 	if info, err := os.Stat(at.real); err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe|fs.ModeSocket) != 0 {
 		return at, deny("bad_path", "", "%q is a device, pipe or socket, not a file. Go on without it.", path)
@@ -315,9 +334,10 @@ func (p *policy) screenProtected(s *scope, at place) verdict {
 	// Names above the repository do not count: Codex keeps worktrees in ~/.codex.
 	top := repoTop(s.root)
 	for _, path := range slices.Compact([]string{at.written, at.entry, at.real}) {
-		names := foldedNames(relative(top, path))
 		own := withinAny(p.ownFiles, path) || within(s.privateDir, path) && !(s.confined && within(s.root, path))
-		if own || withinAny(s.gitFiles(), path) || slices.ContainsFunc(protectedPatterns, func(pattern string) bool { return matchAnyDepth(pattern, names) }) {
+		// A repository within the workspace has controls of its own.
+		control := withinAny(s.controlsAt(s.root).files, path) || withinAny(s.controlsAt(cmp.Or(repoTop(filepath.Dir(path)), s.root)).files, path)
+		if own || control || matchesAny(protectedPatterns, relative(top, path)) {
 			return deny("protected_path", "", "%q controls git, an agent or this policy, and is never writable. Say what the user should change.", relative(s.root, path))
 		}
 	}

@@ -62,7 +62,7 @@ var chainOperators = []string{"&&", "||", ";", "|"}
 func cutWord(text string, powershell bool) (word, rest string, err error) {
 	var b strings.Builder
 	var quote byte
-	braces, i := false, 0
+	brace, i := len(text), 0 // where the first unquoted { is
 	for ; i < len(text) && (quote != 0 || !strings.Contains(" \t;|&", text[i:i+1])); i++ {
 		c := text[i]
 		switch {
@@ -91,16 +91,19 @@ func cutWord(text string, powershell bool) (word, rest string, err error) {
 		case strings.Contains("<>()!*?[", text[i:i+1]), c == '#' && i == 0, c == '~' && (i == 0 || text[i-1] == '=' || text[i-1] == ':'):
 			return "", "", fmt.Errorf("it has an unquoted %c", c)
 		default:
-			braces = braces || c == '{'
+			if c == '{' {
+				brace = min(brace, i)
+			}
 			b.WriteByte(c)
 		}
 	}
-	switch raw := text[:i]; {
+	braced := text[min(brace, i):i]
+	switch braced = braced[:strings.LastIndex(braced, "}")+1]; {
 	case quote != 0:
 		return "", "", errors.New("a quote is not closed")
 	case i == 0:
 		return "", "", errors.New("it has an unquoted &")
-	case braces && (strings.Contains(raw, ",") || strings.Contains(raw, "..")):
+	case strings.Contains(braced, ",") || strings.Contains(braced, ".."):
 		return "", "", errors.New("it has an unquoted {")
 	}
 	return b.String(), text[i:], nil

@@ -16,7 +16,7 @@ func (w *world) judgeIn(settings ...string) (*policy, *scope) {
 	w.t.Helper()
 	cfg, err := loadConfig(slices.Concat(w.environ(), []string{"COPILOT_ACP_WORKSPACE=" + w.ws}, settings))
 	check(w.t, err)
-	return &cfg.policy, &scope{root: w.ws, ask: true, extraDirs: cfg.policy.operatorDirs, gitFiles: func() []string { return nil }}
+	return &cfg.policy, &scope{root: w.ws, ask: true, extraDirs: cfg.policy.operatorDirs, controlsAt: func(string) controls { return controls{} }}
 }
 
 // ruleOf gives "" for what is allowed.
@@ -227,7 +227,7 @@ func TestAllowedPathsStayInScope(t *testing.T) {
 }
 
 func TestSplitterAgreesWithBash(t *testing.T) {
-	pieces := []string{"a", "b c", " ", "\t", "'", `"`, `\`, "$", "x=", "~", "#", "{", "}", ",", "..", "*", "?", "[", "]", "!", "é", "-", ":", "%", "^", "@", "`", "(", "<", "/", "''", `\"`, "\u00a0"}
+	pieces := []string{"a", "b c", " ", "\t", "'", `"`, `\`, "$", "x=", "~", "#", "{", "}", "{", "}", ",", "..", "1", "*", "?", "[", "]", "!", "é", "-", ":", "%", "^", "@", "`", "(", "<", "/", "''", `\"`, "\u00a0"}
 	random := rand.New(rand.NewPCG(1, 2))
 	var script strings.Builder
 	var commands []string

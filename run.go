@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -142,7 +143,9 @@ type turnReport struct {
 // prompt sends one prompt under the guard. It is never sent again.
 func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	cfg := r.bridge.cfg
-	if err := t.lease.prepare(ctx, t.scope, r.scope.root); err != nil || ctx.Err() != nil {
+	err := t.lease.prepare(ctx, t.scope, r.scope.root)
+	r.record(func(res *result) { res.Notices, t.lease.notices = append(res.Notices, t.lease.notices...), nil })
+	if err != nil || ctx.Err() != nil {
 		return turnReport{}, cmp.Or(context.Cause(ctx), err)
 	}
 	id := t.lease.session.id
@@ -163,11 +166,15 @@ func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	defer limit.Stop()
 	w := &watch{ctx: ctx, abort: abort, runID: r.id, scope: t.scope, changes: t.changes, hooked: t.lease.session.hooked}
 	end := r.bridge.guard.begin(id, w)
+	short := strings.NewReplacer(t.scope.root+string(filepath.Separator), "")
 	// Our words come first, or a prompt that starts with / would run as a command.
 	out, err := t.lease.prompt(ctx, cfg.policy.briefing(t.scope)+"\n\n"+t.text, acpWatcher{
-		started: func(call acpToolCall) { r.report(call.Title) }, completed: w.completed, permit: w.permit, abort: abort})
+		started: func(call acpToolCall) { r.report(short.Replace(call.Title)) }, completed: w.completed, permit: w.permit, abort: abort})
 	end()
 
+	for i, call := range out.toolCalls {
+		out.toolCalls[i].Title = short.Replace(call.Title)
+	}
 	out.model = t.lease.session.model
 	r.absorb(out, w.denials, t.lease)
 	report := turnReport{out.answer, w.denials, w.viewed}
@@ -225,7 +232,6 @@ func (r *run) absorb(out acpOutcome, denials []denial, l *lease) {
 				r.denied[d], res.Denials = true, append(res.Denials, d)
 			}
 		}
-		res.Notices, l.notices = append(res.Notices, l.notices...), nil
 		if !cfg.telemetry {
 			return
 		}

@@ -106,9 +106,8 @@ func reviewFlow(ctx context.Context, r *run) error {
 }
 
 func steersCopilot(path string) bool {
-	names := foldedNames(path)
-	return slices.ContainsFunc([]string{"AGENTS.md", "CLAUDE.md", "GEMINI.md", "copilot-instructions.md", "*.instructions.md", ".github/instructions",
-		".github/agents", ".github/skills", ".github/hooks", ".github/copilot", ".claude", ".agents"}, func(pattern string) bool { return matchAnyDepth(pattern, names) })
+	return matchesAny([]string{"AGENTS.md", "CLAUDE.md", "GEMINI.md", "copilot-instructions.md", "*.instructions.md", ".github/instructions",
+		".github/agents", ".github/skills", ".github/hooks", ".github/copilot", ".claude", ".agents"}, path)
 }
 
 // parseFindings reads the last block that mentions findings. An earlier one
@@ -203,7 +202,7 @@ func (s *reviewSubject) omitUnviewed(ctx context.Context, viewed []string) error
 			return err
 		}
 		if files == nil {
-			s.omit(relative(s.git.dir, filepath.Join(t.base, filepath.Join(t.glob...))), "matches no file")
+			s.omit(relative(s.git.dir, t.String()), "matches no file")
 		}
 		for _, path := range files {
 			if real, _ := resolve(path); !slices.Contains(viewed, real) || !isFile(real) {

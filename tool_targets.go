@@ -4,9 +4,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -27,8 +29,8 @@ func (r *run) targets() ([]target, error) {
 	return targets, nil
 }
 
-// parseTarget takes a name literally as far as it exists, so that a folder
-// called [id] is not a pattern.
+// parseTarget takes a name literally as far as it exists, and also a
+// new name such as [id], since web frameworks call their routes that.
 func parseTarget(root, entry string) ([]target, error) {
 	absolute := func(path string) string {
 		if filepath.IsAbs(path) {
@@ -38,6 +40,9 @@ func parseTarget(root, entry string) ([]target, error) {
 	}
 	if !exists(absolute(entry)) { // as typed or pasted, perhaps on Windows
 		entry = strings.ReplaceAll(unquote(entry), `\`, "/")
+	}
+	if entry == "" {
+		return nil, errors.New("it is empty")
 	}
 	variants := []string{entry}
 	if strings.Contains(entry, ",") && !exists(absolute(entry)) {
@@ -50,12 +55,16 @@ func parseTarget(root, entry string) ([]target, error) {
 	for _, variant := range variants {
 		base, glob := absolute(variant), []string(nil)
 		for !exists(base) && base != filepath.Dir(base) {
-			base, glob = filepath.Dir(base), append([]string{filepath.Base(base)}, glob...)
+			name := filepath.Base(base)
+			if name[0] == '[' && !strings.ContainsAny(name, "*?") {
+				name = strings.ReplaceAll(name, "[", `\[`)
+			}
+			base, glob = filepath.Dir(base), append([]string{name}, glob...)
 		}
 		pattern := strings.Join(glob, "/")
 		if matches, _ := fs.Glob(os.DirFS(base), pattern); !strings.ContainsAny(pattern, "*?") && len(matches) == 0 {
 			base, glob = absolute(variant), nil
-		} else if _, err := expandGlob(pattern); err != nil {
+		} else if _, err := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), ""); err != nil {
 			return nil, err
 		}
 		at, err := locate(root, base)
@@ -74,6 +83,9 @@ func parseTarget(root, entry string) ([]target, error) {
 func (r *run) filesOf(ctx context.Context, t target) ([]string, error) {
 	if info, err := os.Lstat(t.base); t.glob == nil && (err != nil || !info.IsDir()) {
 		return []string{t.base}, nil
+	}
+	if r.bridge.cfg.policy.judgeRead(r.scope, r.scope.root, t.base).rule == "outside_workspace" {
+		return nil, nil // not even its names are this call's to know
 	}
 	var files []string
 	keep := func(path string) {
@@ -103,7 +115,7 @@ func (r *run) filesOf(ctx context.Context, t target) ([]string, error) {
 func (r *run) targetNames(ctx context.Context, targets []target) (string, error) {
 	var paths []string
 	for _, t := range targets {
-		if paths = append(paths, filepath.Join(t.base, filepath.Join(t.glob...))); t.glob == nil {
+		if paths = append(paths, t.String()); t.glob == nil {
 			continue
 		}
 		files, err := r.filesOf(ctx, t)

@@ -29,16 +29,19 @@ func dirtyRepo(t testing.TB) *world {
 }
 
 func TestPlanInformsTheEdit(t *testing.T) {
-	c := realWorld(t).write("src/a.go", "", "src/b.go", "", "src/c.txt", "", "app/[id]/page.tsx", "").start()
+	c := realWorld(t).write("src/a.go", "", "src/b.go", "", "src/c.txt", "", "app/[id]/page.tsx", "", "app/s/page.tsx", "").start()
 	c.model.script(say("THE-PLAN"))
 	c.want("completed", "copilot_plan", object{"prompt": "how?", "targetPaths": []string{"src/*.go"}}, "THE-PLAN")
 	wantText(t, c.model.latest().prompt(), "- src/a.go\n- src/b.go", "!c.txt", "Change no files", "how?")
 
-	r := c.attempts("copilot_edit", editOf("src/*.{go,md}", "app/[id]/new.tsx", `docs\guide`),
+	r := c.attempts("copilot_edit", editOf("src/*.{go,md}", "app/[id]/new.tsx", `docs\guide`, "app/[slug]/page.tsx", "app/[user]/**"),
+		allowed(create("app/[slug]/page.tsx", "x")), allowed(create("app/[user]/a/b.tsx", "x")), denied("outside_targets", replace("app/s/page.tsx", "", "x")),
 		allowed(create("src/new.md", "x")), allowed(create("app/[id]/new.tsx", "x")), allowed(create("docs/guide/deep/page.md", "x")),
 		denied("outside_targets", create("src/new.txt", "x")), denied("outside_targets", create("src/sub/new.go", "x")), denied("outside_targets", create("app/i/new.tsx", "x")))
 	wantText(t, c.model.latest().raw, "THE-PLAN")
-	same(t, len(r.res.ChangedFiles), 3)
+	same(t, len(r.res.ChangedFiles), 5)
+	wantText(t, jsonText(r.res.ToolCalls), "!"+c.ws)
+	c.want("bad_path", "copilot_edit", editOf(`""`))
 }
 
 func TestEditAndUndoAreExact(t *testing.T) {
