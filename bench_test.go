@@ -4,7 +4,9 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,33 +41,51 @@ func cpuMillis(pid int) (total float64) {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// contender is one side of the comparison. It starts a process, and returns how
-// to ask it. The wait of an ask ends with the answer.
-type contender func(w *world) (c *client, ask func(fresh bool) (wait func()))
+// asker sends a prompt. Its wait ends with the answer.
+type asker func(fresh bool) (wait func())
 
-func mcpContender(command ...string) contender {
-	return func(w *world) (*client, func(bool) func()) {
-		cmd := exec.Command(command[0], command[1:]...)
-		cmd.Dir, cmd.Env = w.ws, w.environ()
-		c := w.connect(cmd).introduce("benchmark")
-		wantText(w.t, c.request("tools/list", nil).raw, "ask_copilot")
-		return c, func(fresh bool) func() {
-			_, answer := c.begin("ask_copilot", object{"prompt": "hi", "freshSession": fresh})
-			return func() { wantText(w.t, receive(w.t, answer).text, "done") }
+func (w *world) program(words ...string) *exec.Cmd {
+	cmd := exec.Command(words[0], words[1:]...)
+	cmd.Dir, cmd.Env = w.ws, w.environ()
+	return cmd
+}
+
+// timeStart uses the bare pipes, since our client's work would count for a
+// good part of the bridge's time.
+func timeStart(w *world, words []string) (millis, megabytes float64) {
+	cmd := w.program(words...)
+	in, out := must(cmd.StdinPipe()), bufio.NewReaderSize(must(cmd.StdoutPipe()), 1<<16)
+	requests := []string{rpcLine(1, "initialize", object{"protocolVersion": "2025-06-18", "capabilities": object{}}) + "\n", rpcLine(2, "tools/list", object{}) + "\n"}
+	var list []byte
+	millis = millisOf(func() {
+		check(w.t, cmd.Start())
+		for _, request := range requests {
+			io.WriteString(in, request)
+			list = must(out.ReadSlice('\n'))
 		}
+	})
+	wantText(w.t, string(list), "ask_copilot")
+	defer cmd.Wait()
+	defer cmd.Process.Kill()
+	return millis, float64(procValue(cmd.Process.Pid, "status", "VmRSS")) / (1 << 20)
+}
+
+func askBridgeAt(w *world, words ...string) asker {
+	c := w.connect(w.program(words...)).introduce("benchmark")
+	return func(fresh bool) func() {
+		_, answer := c.begin("ask_copilot", object{"prompt": "hi", "freshSession": fresh})
+		return func() { wantText(w.t, receive(w.t, answer).text, "done") }
 	}
 }
 
-// directContender drives Copilot over ACP with nothing in between. Like a
-// bridge, it starts Copilot at the first ask.
-func directContender(w *world) (*client, func(bool) func()) {
+// askDirectly drives Copilot over ACP with nothing in between. Like a bridge, it
+// starts Copilot at the first prompt.
+func askDirectly(w *world) asker {
 	var c *client
 	var persistent string
-	return nil, func(fresh bool) func() {
+	return func(fresh bool) func() {
 		if c == nil {
-			cmd := exec.Command(w.env["COPILOT_BIN"], "--acp", "--stdio")
-			cmd.Dir, cmd.Env = w.ws, w.environ()
-			c = w.connect(cmd)
+			c = w.connect(w.program(w.env["COPILOT_BIN"], "--acp", "--stdio"))
 			c.request("initialize", object{"protocolVersion": 1, "clientCapabilities": object{}})
 		}
 		done := make(chan reply)
@@ -92,27 +112,24 @@ func directContender(w *world) (*client, func(bool) func()) {
 // whose command is in BRIDGE_BENCH_PEER. The sides take turns, round by round.
 func BenchmarkCompare(b *testing.B) {
 	const rounds = 7
-	names, sides := []string{"bridge", "floor"}, []contender{mcpContender(must(plainBinary())), directContender}
+	names, sides := []string{"bridge", "floor"}, [][]string{{must(plainBinary())}, nil}
 	if peer := strings.Fields(os.Getenv("BRIDGE_BENCH_PEER")); len(peer) > 0 {
-		names, sides = append(names, "peer"), append(sides, mcpContender(peer...))
+		names, sides = append(names, "peer"), append(sides, peer)
 	}
 	measures := []string{"start to tools/list, ms", "idle memory, MB", "first call, ms", "later call, ms", "fresh call, ms", "8 at once: all memory, MB", "8 at once: time beyond the model, ms"}
 	samples := make([][7][]float64, len(sides))
 	for range rounds {
-		for i, start := range sides {
+		for i, command := range sides {
 			record := func(measure int, value float64) { samples[i][measure] = append(samples[i][measure], value) }
 			w := benchWorld(b).commit("README.md", "hello")
-			var c *client
-			var ask func(bool) func()
-			for range 5 {
-				if c != nil {
-					c.stop()
+			ask := askDirectly(w)
+			if command != nil {
+				for range 9 {
+					millis, megabytes := timeStart(w, command)
+					record(0, millis)
+					record(1, megabytes)
 				}
-				began := time.Now()
-				if c, ask = start(w); c != nil {
-					record(0, float64(c.lastRead.Sub(began).Microseconds())/1000)
-					record(1, float64(procValue(c.cmd.Process.Pid, "status", "VmRSS"))/(1<<20))
-				}
+				ask = askBridgeAt(w, command...)
 			}
 			record(2, millisOf(func() { ask(false)() }))
 			for measure, calls := range []int{20, 15} {
@@ -185,9 +202,8 @@ func viewMany(n int) (steps []modelStep) {
 // calls, one after the other, through the bridge and with Copilot driven directly.
 func BenchmarkHook(b *testing.B) {
 	w := benchWorld(b).commit("a.txt", "hello")
-	_, guarded := mcpContender(w.binary)(w)
-	_, direct := directContender(w)
-	turn := func(ask func(bool) func()) float64 {
+	guarded, direct := askBridgeAt(w, w.binary), askDirectly(w)
+	turn := func(ask asker) float64 {
 		w.model.script(slices.Repeat([]modelStep{view("a.txt")}, 100)...)
 		return millisOf(func() { ask(true)() }) / 100
 	}

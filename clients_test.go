@@ -113,9 +113,7 @@ func TestClients(t *testing.T) {
 		w := newWorld(t).withCopilot().set("COPILOT_ACP_ALLOW_NO_AUTH=true")
 		for _, target := range []string{must(testBinary()), w.serveHTTP().url} {
 			for _, words := range [][]string{{dir + "/go-sdk"}, {"node", dir + "/sdk.mjs", "1"}, {"node", dir + "/sdk.mjs", "2"}, {"node", dir + "/sdk.mjs", "2-auto"}} {
-				cmd := exec.Command(words[0], append(words[1:], target)...)
-				cmd.Dir, cmd.Env = w.ws, w.environ()
-				wantText(t, mustRun(t, cmd), "13 tools: done")
+				wantText(t, mustRun(t, w.program(append(words, target)...)), "13 tools: done")
 			}
 		}
 	})

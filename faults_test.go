@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -94,8 +95,14 @@ func TestSweepSparesTheLiving(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t).withFake("").write("../tmp/"+privatePrefix+"notes/file", "mine")
 	w.start().want("completed", "ask_copilot", object{"prompt": "hi"})
+	// A bridge that is just starting has a socket that does not listen yet.
+	starting := w.dir + "/tmp/" + privatePrefix + "1"
+	check(t, os.Mkdir(starting, 0o700))
+	socket := must(net.ListenUnix("unix", &net.UnixAddr{Name: socketIn(starting)}))
+	socket.SetUnlinkOnClose(false)
+	socket.Close()
 	w.cli("")
-	same(t, len(w.privateDirs()), 2)
+	same(t, len(w.privateDirs()), 3)
 }
 
 func TestLongTempFolder(t *testing.T) {

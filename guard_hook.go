@@ -45,6 +45,9 @@ func (d *privateDir) serversFile() string { return filepath.Join(d.path, "server
 
 func socketIn(dir string) string { return filepath.Join(dir, "hook") }
 
+// readyIn is made once the socket listens. Until then a refusal means nothing.
+func readyIn(dir string) string { return filepath.Join(dir, "ready") }
+
 // privateBase is the temp folder, unless a socket's path would not fit below it.
 func privateBase() string {
 	base, _ := filepath.Abs(os.TempDir())
@@ -73,6 +76,7 @@ func newPrivateDir(servers map[string]copilotServer) (_ *privateDir, err error) 
 	}
 	hook := object{"type": "command", "exec": self, "args": []string{hookCommand, socketIn(d.path)}, "timeoutSec": hookLimitSeconds}
 	return d, errors.Join(
+		os.WriteFile(readyIn(d.path), nil, 0o600),
 		os.Mkdir(d.temp(), 0o700),
 		os.Mkdir(filepath.Join(d.path, "plugin"), 0o700),
 		os.WriteFile(filepath.Join(d.path, "plugin", "plugin.json"), jsonLine(object{"name": d.plugin, "version": "1.0.0", "hooks": "hooks.json"}), 0o600),
@@ -82,22 +86,19 @@ func newPrivateDir(servers map[string]copilotServer) (_ *privateDir, err error) 
 	)
 }
 
-// remove takes the socket last, so that a removal cut short is swept up later.
+// remove takes the signs of ownership last, so that a removal cut short is swept
+// up later.
 func (d *privateDir) remove() {
-	removeAllBut(d.path, socketIn(d.path))
+	entries, _ := os.ReadDir(d.path)
+	for _, entry := range entries {
+		if path := filepath.Join(d.path, entry.Name()); path != socketIn(d.path) && path != readyIn(d.path) {
+			os.RemoveAll(path)
+		}
+	}
 	if d.listener != nil {
 		d.listener.Close()
 	}
 	os.RemoveAll(d.path)
-}
-
-func removeAllBut(dir, spared string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); path != spared {
-			os.RemoveAll(path)
-		}
-	}
 }
 
 // sweepPrivateDirs removes the folders of bridges that were killed.
@@ -114,7 +115,7 @@ func sweepPrivateDirs() {
 			continue
 		}
 		dir := filepath.Join(temp.Name(), name)
-		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		if info, err := os.Lstat(dir); err != nil || !info.IsDir() || !exists(readyIn(dir)) {
 			continue
 		}
 		if conn, err := net.DialTimeout("unix", socketIn(dir), time.Second); err == nil {

@@ -385,8 +385,6 @@ type client struct {
 	stderr *excerpt
 	exited chan struct{}
 	meta   object
-	// lastRead lets a benchmark leave out our own parsing.
-	lastRead time.Time
 
 	writing  sync.Mutex
 	mu       sync.Mutex
@@ -423,7 +421,6 @@ func (c *client) readReplies(from io.Reader) {
 		if err != nil {
 			return
 		}
-		c.lastRead = time.Now()
 		c.route(line)
 	}
 }
