@@ -20,7 +20,7 @@ import (
 func benchWorld(b *testing.B) *world {
 	w := realWorld(b).set("LOG_LEVEL=error")
 	w.binary, w.model.forget = must(plainBinary()), true
-	return w.set("COPILOT_BIN=" + resolveShim(w.env["COPILOT_BIN"])) // so that no side pays for npm's launcher
+	return w
 }
 
 func millisOf(f func()) float64 {
@@ -85,7 +85,7 @@ func askDirectly(w *world) asker {
 	var persistent string
 	return func(fresh bool) func() {
 		if c == nil {
-			c = w.connect(w.program(w.env["COPILOT_BIN"], "--acp", "--stdio"))
+			c = w.connect(w.program(resolveShim(w.env["COPILOT_BIN"]), "--acp", "--stdio"))
 			c.request("initialize", object{"protocolVersion": 1, "clientCapabilities": object{}})
 		}
 		done := make(chan reply)

@@ -341,3 +341,23 @@ func TestDiscovery(t *testing.T) {
 	check(t, os.Remove(npm+native))
 	w.set("COPILOT_CLI_PATH="+npm+"/copilot.cmd").start().want("copilot_not_found", "ask_copilot", object{"prompt": "hi"}, "copilot.cmd")
 }
+
+// Copilot keeps a folder's instructions for as long as its process lives.
+func TestChangedInstructionsReachNewSessions(t *testing.T) {
+	c := realWorld(t).write("AGENTS.md", "OLD-RULES").start()
+	c.want("completed", "ask_copilot", object{"prompt": "remember APRICOT"})
+	fresh := object{"prompt": "hi", "freshSession": true}
+	hold := newGate()
+	c.model.script(hold.then(say("undisturbed")))
+	_, busy := c.begin("ask_copilot", fresh)
+	receive(t, hold.reached)
+
+	c.write("AGENTS.md", "NEW-RULES")
+	c.want("completed", "ask_copilot", fresh)
+	wantText(t, c.model.latest().raw, "NEW-RULES", "!OLD-RULES")
+	wantText(t, c.ask().text, "!lost")
+	wantText(t, c.model.latest().raw, "APRICOT")
+	close(hold.open)
+	wantReply(t, receive(t, busy), "completed", "undisturbed")
+	eventually(t, "the old process ends", func() bool { return len(c.running("--acp")) == 1 })
+}

@@ -5,6 +5,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/sha1"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -20,22 +21,29 @@ const maxInstructionFile = 16 << 20
 
 // sessionCheck looks at one session's folder.
 type sessionCheck struct {
-	policy  *policy
-	top     string // of the repository, or the folder itself outside git
-	trusted bool
-	seen    map[string]bool
+	policy           *policy
+	dir, copilotHome string
+	top              string // of the repository, or the folder itself outside git
+	trusted          bool
+	seen             map[string]bool
+
+	hooked bool            // our hook is loaded
+	stamp  strings.Builder // changes when one of the files that were checked does
 }
 
-// checkSession takes Copilot's answer to /env for a session in dir, and reports
-// whether our hook is loaded. origin is the folder whose trust counts: dir, or
-// the workspace that dir is a copy of.
-func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, err error) {
+// newSessionCheck is for a session in dir. origin is the folder whose trust
+// counts: dir, or the workspace that dir is a copy of.
+func newSessionCheck(cfg *config, dir, origin string) *sessionCheck {
+	return &sessionCheck{policy: &cfg.policy, dir: dir, top: cmp.Or(repoTop(dir), dir), copilotHome: cfg.copilotHome(),
+		trusted: cfg.allowRepoCode || cfg.copilotTrusts(origin), seen: map[string]bool{}}
+}
+
+// run takes Copilot's answer to /env, and the name of our plugin.
+func (c *sessionCheck) run(report, plugin string) error {
 	sections, err := reportSections(report)
 	if err != nil {
-		return false, err
+		return err
 	}
-	c := sessionCheck{policy: &g.cfg.policy, top: cmp.Or(repoTop(dir), dir), seen: map[string]bool{},
-		trusted: g.cfg.allowRepoCode || g.cfg.copilotTrusts(origin)}
 	for _, line := range sections["Hooks"] {
 		_, sources, _ := strings.Cut(line, "(sources: ")
 		for i, source := range strings.Split(sources, "`") {
@@ -43,15 +51,15 @@ func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, e
 			switch {
 			case i%2 == 0:
 			case source == plugin:
-				hooked = hooked || strings.HasPrefix(line, "- preToolUse:")
-			case !c.trusted && within(c.top, path) && isFile(path) && !within(g.cfg.copilotHome(), path):
-				return false, c.bringsCode(path, "is a hook")
+				c.hooked = c.hooked || strings.HasPrefix(line, "- preToolUse:")
+			case !c.trusted && within(c.top, path) && isFile(path) && !within(c.copilotHome, path):
+				return c.bringsCode(path, "is a hook")
 			}
 		}
 	}
 	// The folders are walked too: /env lists no agent's file, not every copy of
 	// an instruction file, and in older releases no hook of an untrusted repository.
-	for folder := dir; ; folder = filepath.Dir(folder) {
+	for folder := c.dir; ; folder = filepath.Dir(folder) {
 		for _, kind := range []struct{ folders, kind string }{
 			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"},
 			{"AGENTS.md CLAUDE.md GEMINI.md .github/copilot-instructions.md .github/instructions .claude/rules", "instruction"},
@@ -59,7 +67,7 @@ func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, e
 		} {
 			for name := range strings.FieldsSeq(kind.folders) {
 				if err := c.walk(filepath.Join(folder, name), kind.kind); err != nil {
-					return false, err
+					return err
 				}
 			}
 		}
@@ -78,14 +86,14 @@ func (g *guard) checkSession(report, dir, origin, plugin string) (hooked bool, e
 		}
 		for _, name := range names {
 			if !exists(c.absolute(name)) {
-				return false, fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
+				return fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
 			}
 			if err := c.instructions(c.absolute(name), ""); err != nil {
-				return false, err
+				return err
 			}
 		}
 	}
-	return hooked, nil
+	return nil
 }
 
 // reportSections returns the lines under each **Title**.
@@ -150,6 +158,9 @@ func (c *sessionCheck) walk(path, kind string) error {
 	if err != nil {
 		return nil // what we cannot reach, Copilot cannot either
 	}
+	if !info.IsDir() {
+		fmt.Fprintln(&c.stamp, path, info.Size(), info.ModTime().UnixNano())
+	}
 	extension := strings.ToLower(filepath.Ext(path))
 	switch {
 	case !info.IsDir() && kind == "hook":
@@ -164,7 +175,7 @@ func (c *sessionCheck) walk(path, kind string) error {
 		real, _ := resolve(path)
 		// A skill is a folder with SKILL.md in it, and its other files are not loaded.
 		if skill := filepath.Join(path, "SKILL.md"); kind == "skill" && isFile(skill) {
-			return c.markdown(skill, kind)
+			return c.walk(skill, kind)
 		}
 		if c.seen[kind+real] {
 			return nil
@@ -244,6 +255,7 @@ func (c *sessionCheck) instructions(path, importer string) error {
 	if err != nil {
 		return fail("unsafe_instructions", "Make it a readable text file, or remove it.", "Cannot check an instruction file: %v.", err)
 	}
+	fmt.Fprintln(&c.stamp, real, sha1.Sum(text))
 	for _, name := range importsOf(string(text)) {
 		for _, folder := range folders {
 			imported := c.policy.expandHome(name)

@@ -33,6 +33,8 @@ type process struct {
 	agent *acpAgent
 	err   error
 	end   context.CancelFunc
+	// stamps holds, by folder, the instruction files as its first session saw them.
+	stamps sync.Map
 
 	users int // guarded by the pool's mutex, like idle
 	idle  *time.Timer
