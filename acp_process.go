@@ -207,7 +207,7 @@ func (a *acpAgent) explain(method string, err error) error {
 	case refused && refusal.Code == codeAuthRequired:
 		return fail("auth_required", loginHint, "Copilot is not signed in: %s.", refusal.Message)
 	case refused:
-		return fail("copilot_error", "Check the call's options and the bridge's variables.", "Copilot refused %s: %s.", method, refusal.Message)
+		return fail("copilot_error", "Check the call's options and the bridge's variables.", "Copilot refused %s: %s.", method, strings.TrimSuffix(refusal.Message, "."))
 	}
 	return err
 }
