@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -222,11 +221,17 @@ func startsServers(agent string) bool {
 	if !strings.HasPrefix(strings.TrimLeft(front, byteOrderMark+" \t\n"), "---") {
 		return false
 	}
-	front = regexp.MustCompile(`\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|\n\s*)`).ReplaceAllStringFunc(front, func(escape string) string {
-		plain, _ := strconv.Unquote(`"` + escape + `"`)
-		return plain
-	})
-	return regexp.MustCompile(`(?i)mcp[-_]?servers`).MatchString(front)
+	var plain strings.Builder
+	for front != "" {
+		if rest, continued := strings.CutPrefix(front, "\\\n"); continued {
+			front = strings.TrimLeft(rest, " \t\n")
+		} else if r, _, rest, err := strconv.UnquoteChar(front, 0); err != nil {
+			front = front[1:]
+		} else if front = rest; r != '-' && r != '_' {
+			plain.WriteRune(unicode.ToLower(r))
+		}
+	}
+	return strings.Contains(plain.String(), "mcpservers")
 }
 
 // instructions checks an instruction file and all that it imports with @path.

@@ -353,6 +353,17 @@ func TestGuardSessionChecks(t *testing.T) {
 	same(t, w.read("../hook/hook-ran"), "<none>")
 }
 
+func TestStartsServers(t *testing.T) {
+	for agent, want := range map[string]bool{
+		"---\nmcp-servers: {}\n---\n": true, byteOrderMark + "---\r\nmcpServers: {}\r\n---\r\n": true, "---\n? \"\\u006dcp-\\\n  servers\"\n: {}\n---\n": true,
+		"---\ndescription: \"Knows MCP servers\\n\"\n---\nmcp-servers: prose": false, "mcp-servers: no front matter": false,
+	} {
+		if startsServers(agent) != want {
+			t.Errorf("%q: want %v", agent, want)
+		}
+	}
+}
+
 func (w *world) trusted() *world {
 	return w.write("../home/.copilot/config.json", "// Managed by Copilot\n"+jsonText(object{"trustedFolders": []string{w.ws}}))
 }
