@@ -141,7 +141,8 @@ type changeSet struct {
 	before  map[string]fileState
 	spelt   map[string]string // the saved paths, by their lower case
 	newDirs map[string]bool   // folders that a write may have made
-	dirty   map[string]string // git's view before the first command; nil if none ran
+	unseen  bool              // something ran that can change files unnamed
+	dirty   map[string]string // git's view before it did; nil if git cannot tell
 }
 
 func newChangeSet(run string, git gitRepo, claims *fileClaims) *changeSet {
@@ -181,8 +182,8 @@ func (c *changeSet) save(path string) error {
 func (c *changeSet) expectOthers(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.dirty == nil {
-		c.dirty = c.stamps(ctx)
+	if !c.unseen {
+		c.unseen, c.dirty = true, c.stamps(ctx)
 	}
 }
 
@@ -222,30 +223,29 @@ func (c *changeSet) edits() (edits []edit, unread []string) {
 	return edits, unread
 }
 
-// others returns the files that changed without having been saved.
-func (c *changeSet) others(ctx context.Context) []changedFile {
+// others returns the files that changed without having been saved, if that is known.
+func (c *changeSet) others(ctx context.Context) (files []changedFile, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.dirty == nil {
-		return nil
+		return nil, !c.unseen
 	}
 	now := c.stamps(ctx)
 	if now == nil {
-		return nil
+		return nil, false
 	}
 	for path := range c.dirty {
 		if _, shown := now[path]; !shown {
 			now[path] = ""
 		}
 	}
-	var files []changedFile
 	for _, path := range sortedKeys(now) {
 		if _, saved := c.before[path]; !saved && now[path] != c.dirty[path] {
 			created := c.dirty[path] == "" && strings.ContainsAny(now[path][:1], "?A")
 			files = append(files, describeChange(c.git.dir, path, !created, exists(path)))
 		}
 	}
-	return files
+	return files, true
 }
 
 // apply makes all the edits or none. It refuses if a file is not as an edit

@@ -9,7 +9,7 @@
 //
 //	jsonrpc.go         the codec of all three connections
 //	mcp*.go            the server, on stdio and HTTP; knows nothing of Copilot
-//	bridge.go          admits a call, and gives it its scope
+//	bridge*.go         admits a call, and gives it its scope
 //	tools.go           the table of tools, and their arguments
 //	run*.go            a call's life, and the runs that outlive their call
 //	tool_*.go          what each tool does

@@ -263,7 +263,10 @@ func (r *run) finish(err error) {
 		for _, e := range r.edits {
 			changed = append(changed, describeChange(c.git.dir, e.path, e.before.exists, e.after.exists))
 		}
-		others = c.others(r.bridge.ctx)
+		var known bool
+		if others, known = c.others(r.bridge.ctx); !known {
+			r.notice("A command or outside tool ran. Without git's view of the workspace, what it changed is not known.")
+		}
 		for _, path := range unread {
 			others = append(others, describeChange(c.git.dir, path, true, true))
 		}

@@ -1,8 +1,11 @@
-// ask_copilot and copilot_plan.
+// ask_copilot and copilot_plan, which are no more than a prompt.
 
 package main
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 func askFlow(ctx context.Context, r *run) error {
 	text := r.args.Prompt
@@ -28,4 +31,14 @@ func planFlow(ctx context.Context, r *run) error {
 	}
 	_, err = r.prompt(ctx, r.turn(text+"\n\nRequest:\n"+r.args.Prompt))
 	return err
+}
+
+// fenced sets text apart in a prompt, with a fence that text cannot close.
+func fenced(language, text string) string {
+	longest := 2
+	for ticks := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '`' }) {
+		longest = max(longest, len(ticks))
+	}
+	fence := strings.Repeat("`", longest+1)
+	return fence + language + "\n" + strings.TrimSuffix(text, "\n") + "\n" + fence
 }

@@ -106,7 +106,7 @@ func (r *run) editInCopy(ctx context.Context, top string, files []string, queue 
 		}
 		return nil
 	})
-	if others := changes.others(ctx); others != nil {
+	if others, _ := changes.others(ctx); others != nil {
 		r.notice("Commands changed files in a worker's copy, and those were not taken over: %s", jsonText(others))
 	}
 	edits, _ := changes.edits()

@@ -1,4 +1,4 @@
-// copilot_edit, copilot_edit_and_test and copilot_undo.
+// copilot_edit and copilot_edit_and_test.
 
 package main
 
@@ -6,11 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
-	"time"
 )
 
 func editFlow(ctx context.Context, r *run) error {
@@ -92,116 +88,4 @@ func (r *run) editTurn(ctx context.Context, t turn) error {
 		return nil
 	}
 	return blocked(report.denials[at])
-}
-
-// testCommand is a command that the policy has allowed.
-type testCommand struct {
-	dir   string
-	words []string
-}
-
-type testResult struct {
-	Command  string `json:"command"`
-	ExitCode int    `json:"exitCode"`
-	Passed   bool   `json:"passed"`
-	TimedOut bool   `json:"timedOut,omitempty"`
-	Attempts int    `json:"attempts"`
-	Output   string `json:"output,omitempty"`
-}
-
-func (r *run) checkTest() (*testCommand, error) {
-	a := action{shellKind, r.args.TestCommand}
-	v := r.bridge.cfg.policy.judge(r.scope, a)
-	test, steps := &testCommand{dir: r.scope.root}, v.steps
-	if len(steps) == 2 && steps[0].words[0] == "cd" {
-		test.dir, steps = steps[0].words[1], steps[1:]
-	}
-	if v.allowed && len(steps) != 1 {
-		v = deny("command_chain", "put the steps in a script, and add that to COPILOT_ACP_TEST_ALLOWLIST", "A testCommand runs without a shell.")
-	} else if v.rule == "command_not_allowed" || v.rule == "command_flag" {
-		v.remedy = "add it to COPILOT_ACP_TEST_ALLOWLIST"
-	}
-	if v.allowed {
-		if err := r.bridge.guard.audit(r.id, "bridge", "testCommand", a, v); err != nil {
-			v = auditFailed(err)
-		}
-	}
-	if !v.allowed {
-		return nil, r.refuse("testCommand", a, v)
-	}
-	test.words = steps[0].words
-	if program := test.words[0]; len(pathNames(program)) > 1 && !filepath.IsAbs(program) {
-		test.words[0] = filepath.Join(test.dir, program) // the edit may yet create it
-	} else if _, err := exec.LookPath(program); err != nil {
-		return nil, fail("test_not_found", "Install it, or add its folder to the bridge's PATH. No prompt was sent.", "Cannot run the testCommand: %v.", err)
-	}
-	return test, nil
-}
-
-// runTest returns tests_failed unless the command exits with 0 in time.
-func (r *run) runTest(ctx context.Context, test *testCommand) error {
-	cfg := r.bridge.cfg
-	r.report("Running " + r.args.TestCommand)
-	r.changes.expectOthers(ctx)
-	output := &excerpt{headSize: 1500, tailSize: 3000}
-	cmd := exec.Command(test.words[0], test.words[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = test.dir, cfg.childEnv(append(slices.Clip(copilotTokens), "COPILOT_PROVIDER_")...), output, output
-	child, err := startChild(cmd)
-	if err != nil {
-		return err
-	}
-	outcome := &testResult{Command: clip(r.args.TestCommand, 300), Attempts: 1}
-	select {
-	case <-child.done:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	case <-time.After(cfg.testTimeout):
-		outcome.TimedOut = true
-		err = fail("tests_failed", "The edits stay; copilot_undo takes them back. COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, cfg.testTimeout)
-	}
-	child.stop()
-	if err == nil && child.exitCode != 0 {
-		err = fail("tests_failed", "The edits stay: fix them, or take them back with copilot_undo.", "%q failed with exit code %d.", outcome.Command, child.exitCode)
-	}
-	outcome.ExitCode, outcome.Passed, outcome.Output = child.exitCode, err == nil, output.String()
-	r.record(func(res *result) {
-		if res.Test != nil {
-			outcome.Attempts += res.Test.Attempts
-		}
-		res.Test = outcome
-	})
-	return err
-}
-
-// undoFlow is a run of its own, so it can be undone in turn.
-func undoFlow(_ context.Context, r *run) error {
-	done, err := r.bridge.runs.find(r.args.RunID)
-	if err != nil {
-		return err
-	}
-	if !done.ended() {
-		return fail("still_running", "Wait for it with copilot_result, or cancel it with copilot_session.", "Run %s has not ended.", done.id)
-	}
-	if len(done.edits) == 0 {
-		r.answers = []string{fmt.Sprintf("Run %s has no changedFiles, so there is nothing to undo.", done.id)}
-		return nil
-	}
-	r.scope = &scope{root: done.changes.git.dir}
-	if cause := r.bridge.cfg.policy.readOnlyCause(r.tool, r.args, r.scope.root); cause != nil {
-		return r.refuse(r.tool.name, action{actWrite, done.edits[0].path}, *cause)
-	}
-	r.changes = r.newChangeSet(r.scope.root)
-	if err := r.changes.apply(reversed(done.edits), "Undo later runs first, or revert by hand from the run's diff. A run that is undone already needs nothing."); err != nil {
-		return err
-	}
-	removeEmptyDirs(done.changes.newDirs)
-	r.answers = []string{fmt.Sprintf("Undid run %s.", done.id)}
-	if others := done.res.OtherChanges; others != nil {
-		var names []string
-		for _, file := range others {
-			names = append(names, file.Path)
-		}
-		r.notice("Its otherChanges were left as they are: %s", strings.Join(names, ", "))
-	}
-	return nil
 }
