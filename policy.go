@@ -5,7 +5,6 @@ package main
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 )
@@ -146,10 +145,7 @@ func (p *policy) unrestricted(s *scope) bool {
 }
 
 func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
-	listed := slices.ContainsFunc(p.tools, func(pattern string) bool {
-		ok, _ := path.Match(pattern, name)
-		return ok
-	})
+	listed := slices.ContainsFunc(p.tools, func(pattern string) bool { return matchName(pattern, name) })
 	if p.modeOf(s) == modeDeny {
 		return denyByMode(modeDeny, "Outside tools")
 	}

@@ -36,8 +36,20 @@ func matchGlob(pattern, names []string) bool {
 }
 
 func matchName(pattern, name string) bool {
-	ok, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name)
+	ok, _ := path.Match(goGlob(pattern), name)
 	return ok
+}
+
+// goGlob spells a negated class as path.Match wants it.
+func goGlob(pattern string) string { return strings.ReplaceAll(pattern, "[!", "[^") }
+
+func checkGlob(pattern []string) error {
+	for _, name := range pattern {
+		if _, err := path.Match(goGlob(name), ""); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // anyDepth makes a pattern match at any depth and, against foldedNames, in any
@@ -77,10 +89,8 @@ func expandGlob(pattern string) ([]string, error) {
 		if strings.ContainsAny(next, "{}") {
 			return nil, errors.New("a { or } without its partner")
 		}
-		for _, name := range pathNames(next) {
-			if _, err := path.Match(strings.ReplaceAll(name, "[!", "[^"), ""); err != nil {
-				return nil, err
-			}
+		if err := checkGlob(pathNames(next)); err != nil {
+			return nil, err
 		}
 		if !slices.Contains(done, next) {
 			done = append(done, next)

@@ -90,6 +90,7 @@ func TestPolicySettings(t *testing.T) {
 		{"COMMAND_DENYLIST=git  log", run("git --no-pager log"), "command_denied"}, {"COMMAND_DENYLIST=git log", run("git push"), "command_denied"},
 		{"APPROVAL_MODE=dangerous;COMMAND_DENYLIST=!git push", run("git push"), ""},
 		{"TEST_ALLOWLIST=just test", run("just test"), ""}, {"TEST_ALLOWLIST=just test", run("just test x"), "command_not_allowed"}, {"TEST_ALLOWLIST=just test", run("go test ./..."), "command_not_allowed"},
+		{"TOOL_ALLOWLIST=db-[!d]*", action{actOutside, "db-drop"}, "tool_not_allowed"}, {"TOOL_ALLOWLIST=db-[!d]*", action{actOutside, "db-select"}, ""},
 		{"TOOL_ALLOWLIST=playwright-*", action{actOutside, "playwright-click"}, ""}, {"TOOL_ALLOWLIST=playwright-*", action{actOutside, "github-mcp-server-get_me"}, "tool_not_allowed"},
 		{"DENY_SHELL_METACHARS=false", run("git status && git log; git diff"), ""}, {"DENY_SHELL_METACHARS=false", run("git status && touch x"), "command_not_allowed"},
 		{"DENY_SHELL_METACHARS=false", run("git status > x"), "command_syntax"}, {"DENY_SHELL_METACHARS=false", run("cd sub; git status"), "command_chain"},

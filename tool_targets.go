@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -62,9 +61,9 @@ func parseTarget(root, entry string) ([]target, error) {
 			base, glob = filepath.Dir(base), append([]string{name}, glob...)
 		}
 		pattern := strings.Join(glob, "/")
-		if matches, _ := fs.Glob(os.DirFS(base), pattern); !strings.ContainsAny(pattern, "*?") && len(matches) == 0 {
+		if matches, _ := fs.Glob(os.DirFS(base), goGlob(pattern)); !strings.ContainsAny(pattern, "*?") && len(matches) == 0 {
 			base, glob = absolute(variant), nil
-		} else if _, err := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), ""); err != nil {
+		} else if err := checkGlob(glob); err != nil {
 			return nil, err
 		}
 		at, err := locate(root, base)
