@@ -361,3 +361,10 @@ func TestChangedInstructionsReachNewSessions(t *testing.T) {
 	wantReply(t, receive(t, busy), "completed", "undisturbed")
 	eventually(t, "the old process ends", func() bool { return len(c.running("--acp")) == 1 })
 }
+
+func TestPreferredOptionRejects(t *testing.T) {
+	c := realWorld(t).set("PREFERRED_PERMISSION_OPTION_ID=reject_once").start()
+	c.model.script(create("new.txt", "x"))
+	r := c.want("blocked", "ask_copilot", object{"prompt": "hi"}, "permission_option")
+	same(t, []string{r.res.Answer, c.read("new.txt")}, []string{"", "<none>"})
+}

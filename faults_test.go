@@ -50,6 +50,22 @@ func TestCopilotIsKilledMidTurn(t *testing.T) {
 	same(t, []any{len(c.model.seen()), strings.Count(c.model.latest().raw, "ONLY-ONCE") <= 1}, []any{4, true})
 }
 
+func TestFrozenCopilotIsReplaced(t *testing.T) {
+	w := realWorld(t).write("a.txt", "one\n").set("CANCEL_GRACE_MS=100")
+	c := w.start()
+	c.want("completed", "ask_copilot", object{"prompt": "remember APRICOT"})
+	hold := newGate()
+	c.model.script(replace("a.txt", "one", "two"), hold.then(say("never")))
+	run := c.want("running", "ask_copilot", object{"prompt": "go", "waitMs": 0}).res.RunID
+	receive(t, hold.reached)
+	check(t, w.program("sh", "-c", fmt.Sprint("kill -STOP ", w.running("--acp")[0])).Run())
+	c.call("copilot_session", object{"action": "cancel", "runId": run})
+	c.want("cancelled", "copilot_result", object{"runId": run}, "-one\n+two")
+	c.ask()
+	wantText(t, c.model.latest().raw, "APRICOT")
+	same(t, len(w.running("--acp")), 1)
+}
+
 func TestTimeOutMidEditSerial(t *testing.T) {
 	c := realWorld(t).write("a.txt", "one\n").set("PROMPT_TIMEOUT_MS=5000").start()
 	c.model.script(saying("PARTIAL", replace("a.txt", "one", "two")), newGate().then(say("never")))
