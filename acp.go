@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -83,11 +82,6 @@ func (a *acpAgent) open(ctx context.Context, id, dir string) (*acpSession, error
 		a.unfit.Store(true) // a process that started signed out stays so
 	}
 	return session, err
-}
-
-func failedWith(err error, code string) bool {
-	f, ok := errors.AsType[*failure](err)
-	return ok && f.Code == code
 }
 
 // selectAgent sets a custom agent, since Copilot ignores --agent under ACP.

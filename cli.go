@@ -153,7 +153,7 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 		return exitOK
 	}
 	args, tests := cutFlag(args, "--tests")
-	kinds := map[string]actionKind{"read": actRead, "write": actWrite, "command": shellKind, "tool": actOutside}
+	kinds := map[string]actionKind{"read": actRead, "write": actWrite, "command": shellKind(), "tool": actOutside}
 	if len(args) < 2 || !slices.Contains(sortedKeys(kinds), args[0]) || len(args) > 2 && args[0] != "command" {
 		return usageError(c, "policy takes nothing, or one of read PATH, write PATH, command COMMAND and tool NAME")
 	}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -21,18 +20,6 @@ const (
 	// policyVersion is the policy file's format. A file without one has this.
 	policyVersion = "1"
 )
-
-// readLimited reads a regular file of at most limit bytes.
-func readLimited(path string, limit int64) ([]byte, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a file of at most %d MB", path, limit>>20)
-	}
-	return os.ReadFile(path)
-}
 
 func readJSONFile(path string) ([]byte, error) {
 	data, err := readLimited(path, maxConfigFile)

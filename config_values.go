@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -119,13 +118,6 @@ func (p *policy) expandHome(path string) string {
 		return p.home + path[1:]
 	}
 	return path
-}
-
-func isFolder(path string) error {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return fmt.Errorf("%q is not a folder that exists", path)
-	}
-	return nil
 }
 
 func (c *config) path(field *string, check func(string) error) settingValue {

@@ -73,3 +73,11 @@ func (e *excerpt) String() string {
 	}
 	return strings.ToValidUTF8(string(e.head)+gap+string(e.tail), "\ufffd")
 }
+
+// errCancelled is the cause of a context that the client cancelled on purpose.
+var errCancelled = errors.New("cancelled by the client")
+
+func failedWith(err error, code string) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.Code == code
+}

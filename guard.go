@@ -309,7 +309,7 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	kind := actRead
 	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
 		json.Unmarshal(announced.Input, &fields)
-		return oneAction(shellKind, fields.text("command"))
+		return oneAction(shellKind(), fields.text("command"))
 	}
 	switch call.Kind {
 	case "execute":
@@ -348,7 +348,7 @@ func (w *watch) requestedCommand(command string) toolUse {
 	if a, ok := w.issued[command]; ok {
 		return toolUse{actions: []action{a}}
 	}
-	a := action{shellKind, command}
+	a := action{shellKind(), command}
 	if strings.Contains(commandToRun(a, w.guard.cfg.policy.judge(w.scope, a)), gitHide) {
 		return malformed("This git command has not been through the hook, which keeps secret files out of it")
 	}

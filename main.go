@@ -35,17 +35,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
-)
-
-const (
-	programName = "copilot-acp-mcp-bridge"
-	release     = "0.1.0"
-
-	exitOK     = 0
-	exitFailed = 1
-	exitUsage  = 2
 )
 
 // console is the process's surroundings.
@@ -134,16 +124,4 @@ func serve(ctx context.Context, b *bridge, args []string, c console) int {
 	onStdoutClosed(stop)
 	b.server().serveStdio(ctx, c.in, c.out)
 	return exitOK
-}
-
-// version adds the commit where the build knows it.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				return release + "+" + setting.Value[:min(len(setting.Value), 12)]
-			}
-		}
-	}
-	return release
 }

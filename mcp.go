@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -30,9 +29,6 @@ const (
 
 // mcpHandshakeVersions are the revisions that open with initialize, newest first.
 var mcpHandshakeVersions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
-
-// errCancelled is the cause of a context that the client cancelled on purpose.
-var errCancelled = errors.New("cancelled by the client")
 
 var errMetaFields = &rpcError{Code: codeInvalidParams, Message: "_meta needs " + metaVersion + " and " + metaCapabilities}
 

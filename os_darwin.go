@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+	"time"
 )
 
 func selfPath() (string, error) { return os.Executable() }
@@ -28,3 +29,8 @@ func processChildren() map[int][]int {
 
 // onStdoutClosed leaves a closed output to be noticed at the next write.
 func onStdoutClosed(func()) {}
+
+// changeTime cannot be set back, as tar and rsync do with the modification time.
+func changeTime(info os.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctimespec.Unix())
+}

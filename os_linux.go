@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 )
 
 // selfPath runs this very program, even after its file has been replaced.
@@ -62,4 +63,9 @@ func onStdoutClosed(f func()) {
 			}
 		}
 	}()
+}
+
+// changeTime cannot be set back, as tar and rsync do with the modification time.
+func changeTime(info os.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }

@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	shellKind  = actShell // what Copilot runs commands with
 	errRefused = syscall.ECONNREFUSED
 
 	// keeperGrace is the time between SIGTERM and SIGKILL. Claude Code kills

@@ -12,10 +12,7 @@ import (
 	"unsafe"
 )
 
-const (
-	shellKind  = actPowerShell        // what Copilot runs commands with
-	errRefused = syscall.Errno(10061) // WSAECONNREFUSED
-)
+const errRefused = syscall.Errno(10061) // WSAECONNREFUSED
 
 func selfPath() (string, error) { return os.Executable() }
 
@@ -68,3 +65,5 @@ func onStdoutClosed(func()) {}
 
 // hardLinked is not known from a stat here.
 func hardLinked(os.FileInfo) bool { return false }
+
+func changeTime(info os.FileInfo) time.Time { return info.ModTime() }

@@ -5,6 +5,7 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -192,4 +193,12 @@ func (p *policy) briefing(s *scope) string {
 	add("Read and search with your file tools. %s", p.commandHelp(s))
 	add("If something is denied, do not work around it: go on, and say what was left undone.")
 	return strings.Join(lines, "\n")
+}
+
+// shellKind is what Copilot runs commands with on this system.
+func shellKind() actionKind {
+	if runtime.GOOS == "windows" {
+		return actPowerShell
+	}
+	return actShell
 }

@@ -5,7 +5,6 @@ package main
 import (
 	"errors"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -59,10 +58,6 @@ func anyDepth(pattern string) []string { return foldedNames("**/" + pattern) }
 func matchesAny(patterns []string, path string) bool {
 	names := foldedNames(path)
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matchGlob(anyDepth(pattern), names) })
-}
-
-func pathNames(path string) []string {
-	return strings.FieldsFunc(filepath.ToSlash(path), func(r rune) bool { return r == '/' })
 }
 
 // foldedNames goes through upper case, since file systems take ſ for s.

@@ -26,7 +26,7 @@ type testResult struct {
 }
 
 func (r *run) checkTest() (*testCommand, error) {
-	a := action{shellKind, r.args.TestCommand}
+	a := action{shellKind(), r.args.TestCommand}
 	v := r.bridge.cfg.policy.judge(r.scope, a)
 	test, steps := &testCommand{dir: r.scope.root}, v.steps
 	if len(steps) == 2 && steps[0].words[0] == "cd" {

@@ -1,0 +1,217 @@
+// Paths as the system sees them: links, containment, and the repository around one.
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+const maxPathLength = 4096
+
+// place is a path as it is written and as it resolves.
+type place struct {
+	written string // absolute and clean
+	entry   string // the name in its real folder; a link if the last name is one
+	real    string
+}
+
+func locate(dir, path string) (place, error) {
+	if path == "" || len(path) > maxPathLength || strings.ContainsRune(path, 0) {
+		return place{}, errors.New("it is empty, too long or holds a NUL")
+	}
+	if runtime.GOOS == "windows" && !plainWindowsPath(path) {
+		return place{}, errors.New("Windows would read it as a device, a stream or another name") //lint:ignore ST1005 a name
+	}
+	if !filepath.IsAbs(path) {
+		path = dir + string(filepath.Separator) + path
+	}
+	at := place{written: filepath.Clean(path)}
+	folder, err := resolve(filepath.Dir(at.written))
+	if err != nil {
+		return place{}, err
+	}
+	at.entry = filepath.Join(folder, filepath.Base(at.written))
+	if at.real, err = resolveFrom(folder, []string{filepath.Base(at.written)}); err != nil {
+		return place{}, err
+	}
+	// Copilot drops "link/.." from the text, while a command follows the link.
+	if slices.Contains(pathNames(path), "..") {
+		if other, err := resolve(path); err != nil || other != at.real {
+			return place{}, errors.New("it has .. after a link")
+		}
+	}
+	return at, nil
+}
+
+// plainWindowsPath refuses what Windows reads as something else: streams,
+// devices, trailing dots and spaces, and paths relative to a drive.
+func plainWindowsPath(path string) bool {
+	path = strings.ReplaceAll(path, `\`, "/")
+	if len(path) > 2 && path[1:3] == ":/" {
+		path = path[3:]
+	} else if strings.HasPrefix(path, "/") {
+		return false
+	}
+	return !slices.ContainsFunc(strings.Split(path, "/"), func(name string) bool {
+		stem, _, _ := strings.Cut(strings.ToLower(name), ".")
+		stem = strings.TrimRight(stem, " ")
+		return strings.Contains(name, ":") || name != "." && name != ".." && strings.TrimRight(name, ". ") != name ||
+			slices.Contains([]string{"con", "prn", "aux", "nul", "conin$", "conout$"}, stem) ||
+			len(stem) == 4 && (stem[:3] == "com" || stem[:3] == "lpt") && '0' <= stem[3] && stem[3] <= '9'
+	})
+}
+
+// resolve follows the links of an absolute path as the system would. Unlike
+// filepath.EvalSymlinks it copes with a path, or a link's end, that does not
+// exist yet, and follows Windows junctions.
+func resolve(path string) (string, error) {
+	volume := filepath.VolumeName(path)
+	return resolveFrom(volume+string(filepath.Separator), pathNames(path[len(volume):]))
+}
+
+func resolveFrom(at string, names []string) (string, error) {
+	for links := 0; len(names) > 0; {
+		next := filepath.Join(at, names[0])
+		names = names[1:]
+		info, err := os.Lstat(next)
+		if err == nil && info.Mode()&(fs.ModeSymlink|fs.ModeIrregular) != 0 {
+			if to, err := os.Readlink(next); err == nil {
+				if links++; links > 40 {
+					return "", errors.New("its links form a loop")
+				}
+				volume := filepath.VolumeName(to)
+				if len(to) > len(volume) && os.IsPathSeparator(to[len(volume)]) {
+					at = volume + string(filepath.Separator)
+				}
+				names = append(pathNames(to[len(volume):]), names...)
+				continue
+			}
+		}
+		if at = next; err == nil && runtime.GOOS == "windows" {
+			if at, err = filepath.EvalSymlinks(next); err != nil { // spells out short names
+				return "", err
+			}
+		}
+	}
+	return at, nil
+}
+
+// within reports whether path is dir or below it. Another letter case counts
+// only where the file system says that it is the same folder.
+func within(dir, path string) bool {
+	if dir == "" || len(path) < len(dir) || len(path) > len(dir) && !os.IsPathSeparator(path[len(dir)]) && !os.IsPathSeparator(dir[len(dir)-1]) {
+		return false
+	}
+	head := path[:len(dir)]
+	if head == dir || !strings.EqualFold(head, dir) {
+		return head == dir
+	}
+	a, errA := os.Stat(dir)
+	b, errB := os.Stat(head)
+	return errA == nil && errB == nil && os.SameFile(a, b)
+}
+
+func withinAny(dirs []string, path string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return within(dir, path) })
+}
+
+// relative names path for people and models: from root if it lies there.
+func relative(root, path string) string {
+	if !within(root, path) {
+		return path
+	}
+	if names := pathNames(path[len(root):]); len(names) > 0 {
+		return strings.Join(names, "/")
+	}
+	return "."
+}
+
+// repoTop returns the top of the git work tree around dir, or "". A bare
+// repository on the way counts as none: Copilot can write one, with any
+// configuration, and git before 2.38 would adopt it.
+func repoTop(dir string) string {
+	top, _ := findRepo(dir)
+	return top
+}
+
+func findRepo(dir string) (top string, bare bool) {
+	has := func(name string) bool { return exists(filepath.Join(dir, name)) }
+	for ; !has(".git"); dir = filepath.Dir(dir) {
+		if bare = has("HEAD") && (has("objects") || has("commondir")); bare || dir == filepath.Dir(dir) {
+			return "", bare
+		}
+	}
+	return dir, false
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func pathNames(path string) []string {
+	return strings.FieldsFunc(filepath.ToSlash(path), func(r rune) bool { return r == '/' })
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func isFolder(path string) error {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return fmt.Errorf("%q is not a folder that exists", path)
+	}
+	return nil
+}
+
+// readLimited reads a regular file of at most limit bytes.
+func readLimited(path string, limit int64) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > limit {
+		return nil, fmt.Errorf("%s is not a file of at most %d MB", path, limit>>20)
+	}
+	return os.ReadFile(path)
+}
+
+// gitFolders returns the git folder of a work tree, and the one that it shares
+// with the repository's other work trees.
+func gitFolders(top string) (own, common string) {
+	pointer := func(file, prefix, fallback string) string {
+		data, err := readLimited(file, maxPathLength)
+		if err != nil {
+			return fallback
+		}
+		path := strings.TrimSpace(strings.TrimPrefix(string(data), prefix))
+		if !filepath.IsAbs(path) {
+			path = filepath.Dir(file) + string(filepath.Separator) + path
+		}
+		real, _ := resolve(path)
+		return real
+	}
+	own = filepath.Join(top, ".git")
+	own = pointer(own, "gitdir:", own)
+	return own, pointer(filepath.Join(own, "commondir"), "", own)
+}
+
+// mainWorkTree returns the work tree that top was added to, or "". The entry in
+// that repository must point back, since any archive can hold a .git file.
+func mainWorkTree(top string) string {
+	own, common := gitFolders(top)
+	data, _ := readLimited(filepath.Join(own, "gitdir"), maxPathLength)
+	back, err := locate(own, strings.TrimSpace(string(data)))
+	if err != nil || back.real != filepath.Join(top, ".git") || !within(filepath.Join(common, "worktrees"), own) {
+		return ""
+	}
+	return strings.TrimSuffix(common, string(filepath.Separator)+".git")
+}
