@@ -163,7 +163,7 @@ func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatch
 	var reply struct {
 		StopReason string `json:"stopReason"`
 	}
-	pending, err := a.conn.send(ctx, "session/prompt", promptParams(id, text), func() { end() })
+	pending, err := a.conn.send(ctx, a.conn.write, "session/prompt", promptParams(id, text), func() { end() })
 	if err == nil {
 		defer pending.forget()
 		if err = pending.await(ctx, &reply); err != nil && err == context.Cause(ctx) {

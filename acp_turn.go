@@ -16,12 +16,13 @@ const (
 	maxNotices = 50
 )
 
-var acpEvents = []string{"assistant.message_delta", "assistant.usage", "session.error", "session.info", "session.warning", "subagent.started"}
+var acpEvents = []string{"assistant.message_delta", "assistant.usage", "session.error", "session.info", "session.warning",
+	"subagent.started", "permission.requested"}
 
 // acpWatcher follows a turn. Only permit may wait: the others run on the reader.
 type acpWatcher struct {
-	started   func(acpToolCall)
-	completed func(acpToolCall)
+	started func(acpToolCall)
+	ended   func(call acpToolCall, completed bool)
 	// permit returns the id of the option to choose, or "" for none. announced
 	// is the tool call as it was first reported.
 	permit func(request acpPermission, announced acpToolCall) string
@@ -66,6 +67,10 @@ type acpEventData struct {
 	CacheReadTokens  float64 `json:"cacheReadTokens"`
 	CacheWriteTokens float64 `json:"cacheWriteTokens"`
 	Cost             float64 `json:"cost"`
+	Request          struct {
+		ID      string `json:"toolCallId"`
+		Managed bool   `json:"managedApprovalRequired"`
+	} `json:"permissionRequest"`
 }
 
 type acpPermission struct {
@@ -74,6 +79,10 @@ type acpPermission struct {
 		ID   string `json:"optionId"`
 		Kind string `json:"kind"`
 	} `json:"options"`
+
+	// From the raw event before it.
+	managed     bool // the organisation wants a person's answer
+	unexplained bool // the event was too large to say
 }
 
 type planEntry struct {
@@ -127,6 +136,7 @@ type acpTurn struct {
 	next      acpEvent // explains the chunk that follows
 	messageID string
 	running   map[string]runningCall
+	managed   map[string]bool // by tool call, once an event has said
 }
 
 type runningCall struct {
@@ -135,7 +145,7 @@ type runningCall struct {
 }
 
 func newTurn(watcher acpWatcher) *acpTurn {
-	return &acpTurn{watcher: watcher, running: map[string]runningCall{}}
+	return &acpTurn{watcher: watcher, running: map[string]runningCall{}, managed: map[string]bool{}}
 }
 
 func (t *acpTurn) outcome() acpOutcome {
@@ -146,6 +156,8 @@ func (t *acpTurn) outcome() acpOutcome {
 func (t *acpTurn) event(e acpEvent) {
 	switch d := e.Data; e.Type {
 	case "subagent.started":
+	case "permission.requested":
+		t.managed[d.Request.ID] = t.managed[d.Request.ID] || d.Request.Managed
 	case "assistant.usage":
 		t.usage.add(usage{InputTokens: int(d.InputTokens), OutputTokens: int(d.OutputTokens), CachedReadTokens: int(d.CacheReadTokens),
 			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost})
@@ -185,9 +197,7 @@ func (t *acpTurn) update(u acpUpdate) {
 		t.toolCalls[call.index].Status = u.Status
 		if u.Status == "completed" || u.Status == "failed" {
 			delete(t.running, u.ID)
-		}
-		if u.Status == "completed" {
-			t.watcher.completed(call.acpToolCall)
+			t.watcher.ended(call.acpToolCall, u.Status == "completed")
 		}
 	}
 }
@@ -226,6 +236,8 @@ func (t *acpTurn) permission(request acpPermission) rpcWork {
 		return rpcReady(refusal)
 	}
 	announced := t.running[request.ToolCall.ID].acpToolCall
+	managed, explained := t.managed[request.ToolCall.ID]
+	request.managed, request.unexplained = managed, !explained
 	return func() (any, error) {
 		if id := t.watcher.permit(request, announced); id != "" {
 			return object{"outcome": object{"outcome": "selected", "optionId": id}}, nil

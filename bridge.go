@@ -82,7 +82,8 @@ func (b *bridge) warmUp() {
 }
 
 func (b *bridge) server() *mcpServer {
-	s := &mcpServer{name: programName, version: version(), instructions: instructions, tools: describeTools, call: b.call}
+	s := &mcpServer{name: programName, version: version(), instructions: instructions, tools: describeTools, call: b.call,
+		wantsRoots: takesWorkspace, experimental: object{codexSandboxKey: object{}}}
 	if b.cfg.nested {
 		s.instructions, s.tools = "This server was started by the Copilot that it drives, so it offers no tools.", func() []mcpTool { return []mcpTool{} }
 	}
@@ -131,7 +132,8 @@ func (b *bridge) call(call mcpCall) (mcpWork, error) {
 	if err != nil {
 		return nil, err
 	}
-	args.caller, args.hostReadOnly = callerNamed(call.client), codexReadOnly(call.Meta)
+	args.caller = callerNamed(call.client)
+	args.roots, args.host = readHost(b.cfg, call)
 	var work mcpWork
 	switch {
 	case b.configErr != nil && t.name != toolHealth:

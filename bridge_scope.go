@@ -3,33 +3,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"path/filepath"
 	"sync"
 )
 
-// codexReadOnly reads the sandbox of the calling Codex. The bridge runs outside
-// that sandbox, and must not be a way around it.
-func codexReadOnly(meta map[string]json.RawMessage) bool {
-	raw := meta["x-codex-turn-metadata"]
-	var nested string
-	if json.Unmarshal(raw, &nested) == nil {
-		raw = json.RawMessage(nested)
+// workspace resolves a call's workspaceRoot. Without one it is the configured
+// workspace, else the client's, else the bridge's own folder.
+func (b *bridge) workspace(a *toolArgs) (string, error) {
+	base := b.cfg.workspace
+	if len(a.roots) > 0 && b.cfg.sources["COPILOT_ACP_WORKSPACE"] == "" {
+		base = a.roots[0]
 	}
-	var turn struct {
-		Mode string `json:"sandbox_mode"`
-	}
-	json.Unmarshal(raw, &turn)
-	return turn.Mode == "read-only"
-}
-
-// workspace resolves a call's workspaceRoot, which may be empty.
-func (b *bridge) workspace(root string) (string, error) {
-	if root == "" {
-		return b.cfg.workspace, nil
-	}
-	return b.namedFolder("workspaceRoot", b.cfg.workspace, root)
+	return b.namedFolder("workspaceRoot", base, cmp.Or(a.WorkspaceRoot, "."))
 }
 
 // namedFolder resolves a folder that the caller chose.
@@ -56,7 +42,7 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 	if _, err := b.namedFolder("workspaceRoot", root, root); err != nil {
 		return nil, err
 	}
-	if named, err := b.workspace(a.WorkspaceRoot); a.WorkspaceRoot != "" && (err != nil || named != root) {
+	if named, err := b.workspace(a); a.WorkspaceRoot != "" && (err != nil || named != root) {
 		return nil, fail("bad_path", "Leave out workspaceRoot or sessionId.", "That session belongs to %q, not to %q.", root, a.WorkspaceRoot)
 	}
 	private, err := b.guard.private()
@@ -65,7 +51,9 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 	}
 	s := &scope{root: root, privateDir: private.path, tempDir: private.temp(), ask: t.name == toolAsk, noTools: a.AllowTools != nil && !*a.AllowTools,
 		tests: a.AllowTests || a.TestCommand != "", readOnly: p.readOnlyCause(t, a, root),
-		controlsAt: b.controlsOnce(ctx)}
+		controlsAt: b.controlsOnce(ctx, root)}
+	managed, _ := b.cfg.managedRules() // read again, strictly, before a prompt
+	p.limit(s, a.host, managed)
 	if p.extraMode == "none" {
 		if len(a.AdditionalDirs) > 0 {
 			return nil, fail("blocked", "Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.", "The policy allows no additional folders.")
@@ -73,6 +61,11 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 		return s, nil
 	}
 	s.extraDirs = append(s.extraDirs, p.operatorDirs...)
+	for _, folder := range a.roots {
+		if real, err := b.namedFolder("additionalDirs", root, folder); err == nil && real != root {
+			s.extraDirs = append(s.extraDirs, real)
+		}
+	}
 	for _, folder := range a.AdditionalDirs {
 		real, err := b.namedFolder("additionalDirs", root, folder)
 		if err != nil {
@@ -83,17 +76,15 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 	return s, nil
 }
 
-// controlsOnce reads each folder's controls at most once.
-func (b *bridge) controlsOnce(ctx context.Context) func(string) controls {
-	var mu sync.Mutex
-	known := map[string]controls{}
-	return func(dir string) controls {
-		mu.Lock()
-		defer mu.Unlock()
-		if _, ok := known[dir]; !ok {
-			known[dir] = gitRepo{b.cfg, dir}.controls(ctx)
-		}
-		return known[dir]
+// controlsOnce reads each repository's controls at most once.
+func (b *bridge) controlsOnce(ctx context.Context, root string) func(string) ([]string, error) {
+	var known sync.Map
+	return func(dir string) ([]string, error) {
+		dir = cmp.Or(repoTop(dir), dir)
+		read, _ := known.LoadOrStore(dir, sync.OnceValues(func() ([]string, error) {
+			return newGit(b.cfg, root).in(dir).controls(ctx)
+		}))
+		return read.(func() ([]string, error))()
 	}
 }
 
@@ -101,11 +92,10 @@ func (p *policy) readOnlyCause(t *tool, a *toolArgs, root string) *verdict {
 	switch {
 	case t.readOnly:
 		return new(deny("read_only_call", "copilot_edit or ask_copilot", "%s is read-only. Say what you would change.", t.name))
-	case a.hostReadOnly:
-		return new(deny("host_read_only", "run Codex with --sandbox workspace-write", "The calling Codex runs in a read-only sandbox. Say what you would change."))
-	case within(root, p.home) || root == filepath.Dir(root):
-		// Clients start servers there when no project is open.
+	case p.isBroad(root):
 		return new(deny("broad_workspace", "pass the project's folder as workspaceRoot", "The workspace %q is the home folder or above it, so it is read-only. Say that the caller should pass workspaceRoot.", root))
+	case !a.host.writesIn(root):
+		return new(denyByHost(root))
 	}
 	return nil
 }

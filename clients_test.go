@@ -95,9 +95,30 @@ func TestClients(t *testing.T) {
 		h := newHost(t, "codex", programs["codex"], "stdio").write("a.txt", "changed\n")
 		h.serverConfig, h.sandbox = "", "read-only"
 		h.model.script(say("THE-PLAN"), findingsBlock())
-		seen := h.drive(hostCall{"copilot_plan", object{"prompt": "hi"}}, hostCall{"copilot_review", nil})
+		seen := h.drive(hostCall{"copilot_plan", object{"prompt": "hi"}}, hostCall{"copilot_review", nil},
+			hostCall{"copilot_reset_session", nil}, hostCall{"copilot_session", object{"action": "clear"}})
 		wantText(t, seen[0]+seen[1], "THE-PLAN", "verdict: approve")
+		wantText(t, seen[2], "cleared")
+		wantText(t, seen[3], "cleared")
 	})
+	t.Run("codex outside its writable paths", func(t *testing.T) {
+		h := newHost(t, "codex", programs["codex"], "stdio").write("../other/a.txt", "old\n")
+		h.moreConfig = "\n[sandbox_workspace_write]\nexclude_slash_tmp = true\n"
+		h.model.script(replace("a.txt", "old", "new"))
+		seen := h.drive(hostCall{"copilot_edit", with(editOf("a.txt"), object{"workspaceRoot": h.dir + "/other"})},
+			hostCall{"copilot_edit", editOf("a.txt")})
+		wantText(t, seen[0], "host_read_only")
+		same(t, []string{h.read("../other/a.txt"), h.read("a.txt")}, []string{"old\n", "new\n"})
+	})
+	for _, transport := range []string{"stdio", "http"} {
+		t.Run("claude in a worktree over "+transport, func(t *testing.T) {
+			h := newHost(t, "claude", programs["claude"], transport)
+			h.model.script(replace("a.txt", "old", "new"))
+			seen := h.drive(hostCall{"EnterWorktree", object{"name": "side"}}, hostCall{"copilot_edit", editOf("a.txt")})
+			wantText(t, seen[1], "status: completed")
+			same(t, []string{h.read("a.txt"), h.read(".claude/worktrees/side/a.txt")}, []string{"old\n", "new\n"})
+		})
+	}
 	t.Run("codex in a read-only sandbox", func(t *testing.T) {
 		h := newHost(t, "codex", programs["codex"], "stdio")
 		h.sandbox = "read-only"
@@ -152,6 +173,7 @@ type host struct {
 	name, program         string
 	hostEnv               []string
 	sandbox, serverConfig string
+	moreConfig            string
 	overHTTP              *httpBridge
 
 	mu       sync.Mutex
@@ -213,7 +235,7 @@ model_providers.scripted = { name = "scripted", base_url = "%s/v1", wire_api = "
 	var output string
 	if h.name == "codex" {
 		const table = "[mcp_servers.copilot]\n"
-		h.write(home+"/config.toml", strings.Replace(h.read(home+"/config.toml"), table, table+h.serverConfig, 1))
+		h.write(home+"/config.toml", strings.Replace(h.read(home+"/config.toml"), table, table+h.serverConfig, 1)+h.moreConfig)
 		output = run("exec", "--sandbox", h.sandbox, "go")
 	} else {
 		output = run("-p", "go", "--allowedTools", "mcp__copilot")
@@ -310,7 +332,10 @@ func (h *host) claudeTurn(id string, body []byte) []object {
 	block, delta, stop := object{"type": "text", "text": ""}, object{"type": "text_delta", "text": "finished"}, "end_turn"
 	if len(request.Tools) > 0 { // its side requests, for titles and the like, have none
 		if call, ok := h.next(shown); ok {
-			block = object{"type": "tool_use", "id": id, "name": "mcp__copilot__" + call.tool, "input": object{}}
+			if strings.Contains(call.tool, "copilot") { // else one of its own
+				call.tool = "mcp__copilot__" + call.tool
+			}
+			block = object{"type": "tool_use", "id": id, "name": call.tool, "input": object{}}
 			delta, stop = object{"type": "input_json_delta", "partial_json": jsonText(call.args)}, "tool_use"
 		}
 	}

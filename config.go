@@ -8,19 +8,21 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
 type config struct {
-	env []string
+	env    []string
+	loaded time.Time
 
 	copilotBin, authMethod string
 	copilotArgs, argDirs   []string
+	deniedTools            []string // Copilot's --deny-tool rules
 	defaults               options
 	modelSource            string
 	sessionOptions         map[string]string
@@ -47,9 +49,24 @@ type options struct{ model, effort, agent string }
 
 var efforts = []string{"low", "medium", "high", "xhigh"}
 
-// defaultTools are the read tools of Copilot's GitHub server.
-var defaultTools = []string{"github-mcp-server-get_*", "github-mcp-server-list_*", "github-mcp-server-search_*", "github-mcp-server-*_read",
-	"github-mcp-server-actions_get", "github-mcp-server-actions_list"}
+// defaultTools are the read tools of Copilot's GitHub server. They are listed by
+// name, since others that only read show secret scanning's findings.
+var defaultTools = prefixed("github-mcp-server-", `
+	get_file_contents get_repository_tree get_commit list_commits list_branches get_tag list_tags get_me
+	get_latest_release get_release_by_tag list_releases get_label list_label
+	issue_read list_issues list_issue_types pull_request_read list_pull_requests
+	get_discussion get_discussion_comments list_discussions list_discussion_categories
+	search_code search_issues search_pull_requests search_repositories search_users search_orgs
+	actions_get actions_list get_job_logs get_workflow_run get_workflow_run_logs list_workflows list_workflow_runs
+	list_workflow_jobs list_workflow_run_artifacts get_copilot_space list_copilot_spaces`)
+
+func prefixed(prefix, words string) []string {
+	names := strings.Fields(words)
+	for i := range names {
+		names[i] = prefix + names[i]
+	}
+	return names
+}
 
 type setting struct {
 	names string // the variable, then its synonyms, best first
@@ -66,7 +83,7 @@ func (c *config) settings() []setting {
 	return []setting{
 		{"COPILOT_BIN COPILOT_CLI_PATH", "", "", c.program(&c.copilotBin), "Copilot's executable; by default found on PATH and in the usual places"},
 		{"COPILOT_ARGS_JSON", "", "", jsonValue(c.setArgs), "More arguments for Copilot, as a JSON array"},
-		{"COPILOT_ACP_WORKSPACE COPILOT_ACP_BRIDGE_CWD CHAIRMAN_CWD", "", ".", c.path(&c.workspace, isFolder), "The workspace of calls without workspaceRoot"},
+		{"COPILOT_ACP_WORKSPACE COPILOT_ACP_BRIDGE_CWD CHAIRMAN_CWD", "", ".", c.path(&c.workspace, isFolder), "The workspace of calls without workspaceRoot; by default the client's"},
 		{"COPILOT_ACP_MODEL", "", "", name(&c.defaults.model), "The model of calls that name none"},
 		{"COPILOT_ACP_AGENT", "", "", name(&c.defaults.agent), "The custom agent of calls that name none"},
 		{"COPILOT_ACP_REASONING_EFFORT", "", "", choice(&c.defaults.effort, efforts...), "The reasoning effort of calls that name none"},
@@ -116,6 +133,7 @@ func (c *config) settings() []setting {
 		{"COPILOT_ACP_COMMAND_ALLOWLIST", "commands.allow", "", list(&p.allow, commandEntry), "Exact commands that may always run"},
 		{"COPILOT_ACP_COMMAND_DENYLIST", "commands.deny", "", additions(&p.deny, deniedEntry), "Beginnings added to the denied commands; !entry removes one"},
 		{"COPILOT_ACP_DENY_SHELL_METACHARS", "commands.denyShellMetacharacters", "true", boolean(&p.denyChains), "Whether chains, pipes and substitutions are refused"},
+		{"COPILOT_ACP_PASS_ENV", "commands.passEnv", "", list(&p.passEnv, expandGlob), "Variables that commands keep although their names look secret"},
 		{"COPILOT_ACP_TOOL_ALLOWLIST", "tools.allow", "", list(&p.tools, expandGlob), "Names and globs of outside tools, in place of GitHub's read tools"},
 		{"COPILOT_ACP_REQUIRE_CLEAN_GIT", "git.requireCleanGit", "false", boolean(&p.requireClean), "The default of requireCleanGit"},
 	}
@@ -124,12 +142,13 @@ func (c *config) settings() []setting {
 // loadConfig reads all that it can, also when it returns an error: a bridge
 // that was told to serve HTTP must not turn to stdio.
 func loadConfig(env []string) (*config, error) {
-	c := &config{env: env, sources: map[string]string{}, servers: map[string]copilotServer{}, modelSource: "default"}
+	c := &config{env: env, loaded: time.Now(), sources: map[string]string{}, servers: map[string]copilotServer{}, modelSource: "default"}
 	p := &c.policy
 	p.secrets, p.deny, p.gitPrefixes, p.tools = defaultSecrets, defaultDenied, defaultGitPrefixes, defaultTools
 	if home := cmp.Or(c.getenv("HOME"), c.getenv("USERPROFILE")); filepath.IsAbs(home) {
 		p.home, _ = resolve(home)
 	}
+	p.searchPath = filepath.SplitList(c.getenv("PATH"))
 	c.nested = c.getenv(nestedVariable) != ""
 	table := c.settings()
 	var errs []error
@@ -215,9 +234,7 @@ func (c *config) derive() {
 	p := &c.policy
 	p.askMode = p.mode
 	p.operatorDirs = append(p.operatorDirs, c.argDirs...)
-	for _, pattern := range p.secrets {
-		p.secretGlob = append(p.secretGlob, anyDepth(pattern))
-	}
+	p.ownFiles, p.libraries, p.secretSets = sync.OnceValue(c.ownFiles), sync.OnceValue(c.libraries), &sync.Map{}
 	if (p.permission == "first" || p.permission == "prefer-allow") && c.sources["COPILOT_ACP_APPROVAL_MODE"] == "" {
 		p.askMode = modeDangerous
 	}
@@ -230,19 +247,18 @@ func (c *config) derive() {
 	for _, server := range sortedKeys(c.servers) {
 		p.tools = append(slices.Clip(p.tools), toolPrefix(server)+"*")
 	}
-	self, _ := os.Executable()
-	for _, path := range []string{self, c.policyFile, c.auditLog, c.copilotHome(), c.copilotBin, unquote(c.getenv("COPILOT_ACP_MCP_SERVERS_FILE"))} {
-		if path == "" {
-			continue
+	denying := false
+	for _, arg := range c.copilotArgs {
+		flag, rule, _ := strings.Cut(arg, "=")
+		if strings.HasPrefix(arg, "-") {
+			denying = flag == "--deny-tool"
+		} else {
+			rule = arg
 		}
-		if real, err := c.realPath(path); err == nil {
-			p.ownFiles = append(p.ownFiles, real)
+		if denying && rule != "" {
+			c.deniedTools = append(c.deniedTools, strings.Split(strings.ReplaceAll(rule, "),", ")\n"), "\n")...)
 		}
 	}
-}
-
-func (c *config) copilotHome() string {
-	return cmp.Or(c.getenv("COPILOT_HOME"), filepath.Join(c.policy.home, ".copilot"))
 }
 
 // setArgs takes out the arguments that Copilot ignores under ACP, or that a
@@ -299,5 +315,3 @@ func (c *config) setSessionMode(data []byte) error {
 	}
 	return nil
 }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

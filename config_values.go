@@ -113,13 +113,6 @@ func (c *config) realPath(path string) (string, error) {
 	return resolve(path)
 }
 
-func (p *policy) expandHome(path string) string {
-	if names := pathNames(path); strings.HasPrefix(path, "~") && names[0] == "~" && p.home != "" {
-		return p.home + path[1:]
-	}
-	return path
-}
-
 func (c *config) path(field *string, check func(string) error) settingValue {
 	return scalar(field, func(s string) (string, error) {
 		real, err := c.realPath(s)

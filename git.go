@@ -1,5 +1,6 @@
 // The one place that starts git. It never writes to the user's repository, not
-// even to refresh the index, and runs no hook, monitor, filter or pager.
+// even to refresh the index, fetches nothing, and runs no hook, monitor, filter
+// or pager.
 
 package main
 
@@ -7,62 +8,182 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
-// gitRepo runs git in dir.
+// gitRepo runs git in dir, with a program that is not of the project at root.
 type gitRepo struct {
-	cfg *config
-	dir string
+	cfg       *config
+	root, dir string
+}
+
+func newGit(cfg *config, root string) gitRepo { return gitRepo{cfg, root, root} }
+
+func (g gitRepo) in(dir string) gitRepo { return gitRepo{g.cfg, g.root, dir} }
+
+// gitSetting overrides a key of git's configuration.
+type gitSetting struct{ key, value string }
+
+func safeGitSettings() []gitSetting {
+	return []gitSetting{
+		{"core.fsmonitor", ""}, // before git 2.36, "false" names a program
+		{"core.hooksPath", os.DevNull},
+		{"core.splitIndex", "false"},
+		{"core.quotePath", "false"},
+		{"safe.bareRepository", "explicit"},
+		{"status.submoduleSummary", "false"},
+	}
+}
+
+// settingsEnv carries settings as variables, where a key may hold any character.
+// Git before 2.31 knows only the second form, and fails on a key with = in it.
+func (g gitRepo) settingsEnv(settings []gitSetting) []string {
+	var env []string
+	count, _ := strconv.Atoi(g.cfg.getenv("GIT_CONFIG_COUNT"))
+	words := []string{g.cfg.getenv("GIT_CONFIG_PARAMETERS")}
+	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+	for _, s := range settings {
+		env = append(env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, s.key),
+			fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, s.value))
+		count++
+		if strings.Contains(s.key, "=") {
+			words = append(words, quote(s.key)+"="+quote(s.value))
+		} else {
+			words = append(words, quote(s.key+"="+s.value))
+		}
+	}
+	return append(env, fmt.Sprint("GIT_CONFIG_COUNT=", count),
+		"GIT_CONFIG_PARAMETERS="+strings.TrimSpace(strings.Join(words, " ")))
+}
+
+// gitRun is one start of git.
+type gitRun struct {
+	args           []string
+	env            []string
+	settings       []gitSetting
+	stdin          io.Reader
+	stdout, stderr io.Writer
+}
+
+// start returns an *exec.ExitError if git ran and failed.
+func (g gitRepo) start(ctx context.Context, run gitRun) error {
+	program := g.cfg.policy.findProgram(g.root, "git")
+	if program == "" {
+		return fail("git_required", "Install git and put it on the bridge's PATH.", "No git is on PATH outside the workspace.")
+	}
+	env := append(g.cfg.childEnv(), "PATH="+g.cfg.policy.searchPathFor(g.root), "GIT_OPTIONAL_LOCKS=0",
+		"GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
+	settings := append(safeGitSettings(), run.settings...)
+	if readsWorkTree(run.args) {
+		filters, err := g.filtersOff(ctx, repoTop(g.dir), 0)
+		if err != nil {
+			return err
+		}
+		settings = append(settings, filters...)
+	}
+	if readsWorkTree(run.args) && run.args[0] == "diff" {
+		index, err := g.copyIndex()
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(filepath.Dir(index))
+		env = append(env, "GIT_INDEX_FILE="+index)
+	}
+	cmd := exec.CommandContext(ctx, program, append([]string{"--no-pager"}, run.args...)...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = g.dir, slices.Concat(env, run.env, g.settingsEnv(settings)), time.Second
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = run.stdin, run.stdout, run.stderr
+	err := cmd.Run()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// readsWorkTree reports whether the command may pass a file through a filter.
+func readsWorkTree(args []string) bool {
+	switch args[0] {
+	case "ls-files":
+		return slices.Contains(args, "-m") || slices.Contains(args, "--modified")
+	case "diff":
+		return !slices.Contains(args, "--no-index")
+	}
+	return !slices.Contains(strings.Fields("--version config log show grep branch ls-tree rev-parse rev-list shortlog "+
+		"merge-base describe cat-file hash-object check-ignore clone"), args[0])
+}
+
+// copyIndex gives git diff an index to refresh, which it does whatever it is
+// told. Without that it would list the files that were merely touched.
+func (g gitRepo) copyIndex() (string, error) {
+	temp, err := os.MkdirTemp("", "git-index-")
+	if err != nil {
+		return "", err
+	}
+	own, _ := gitFolders(repoTop(g.dir))
+	from, to := filepath.Join(own, "index"), filepath.Join(temp, "index")
+	info, err := os.Stat(from)
+	if err != nil {
+		return to, nil // as before the first git add
+	}
+	// Git compares the index's own time with those of its entries.
+	if err := cmp.Or(copyFile(from, to, 0o600), os.Chtimes(to, info.ModTime(), info.ModTime())); err != nil {
+		return "", errors.Join(err, os.RemoveAll(temp))
+	}
+	return to, nil
+}
+
+// run is start for the bridge's own commands, whose paths are plain names.
+func (g gitRepo) run(ctx context.Context, run gitRun) error {
+	stderr := &excerpt{headSize: 500}
+	run.stderr, run.env = stderr, append([]string{"GIT_LITERAL_PATHSPECS=1"}, run.env...)
+	err := g.start(ctx, run)
+	if _, explained := errors.AsType[*failure](err); err == nil || explained || ctx.Err() != nil {
+		return err
+	}
+	return fail("git_failed", "Run the same in a terminal to see why.", "git %s failed in %q: %s",
+		run.args[0], g.dir, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 }
 
 // stream passes git's output to use, which must read all of it.
 func (g gitRepo) stream(ctx context.Context, use func(io.Reader) error, args ...string) error {
-	options := strings.Fields(gitSafety + " --literal-pathspecs -c diff.autoRefreshIndex=false -c core.quotePath=false")
-	if args[0] == "status" || args[0] == "diff" { // they read the work tree
-		options = append(options, g.controls(ctx).noFilters...)
-	}
-	cmd := exec.CommandContext(ctx, "git", append(options, args...)...)
-	stderr := &excerpt{headSize: 500}
-	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = g.dir, append(g.cfg.childEnv(), "GIT_TERMINAL_PROMPT=0"), stderr, time.Second
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err == nil {
-		err = use(stdout)
-		stdout.Close()
-		err = cmp.Or(err, cmd.Wait())
-	}
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case errors.Is(err, exec.ErrNotFound):
-		return fail("git_required", "Install git and put it on the bridge's PATH.", "git is not on PATH.")
-	}
-	return fail("git_failed", "Run the same in a terminal to see why.", "git %s failed in %q: %s", args[0], g.dir, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(g.run(ctx, gitRun{args: args, stdout: w})) }()
+	return use(r)
 }
 
 func (g gitRepo) output(ctx context.Context, args ...string) (string, error) {
 	var out strings.Builder
-	err := g.stream(ctx, func(r io.Reader) error {
-		_, err := io.Copy(&out, r)
-		return err
-	}, args...)
+	err := g.run(ctx, gitRun{args: args, stdout: &out})
 	return out.String(), err
 }
 
 // fields runs a command whose output is ended by NULs.
 func (g gitRepo) fields(ctx context.Context, args ...string) ([]string, error) {
 	out, err := g.output(ctx, args...)
-	return strings.FieldsFunc(out, func(r rune) bool { return r == 0 }), err
+	if err != nil {
+		return nil, err
+	}
+	return splitFields(args[0], out)
+}
+
+func splitFields(command, out string) ([]string, error) {
+	fields := strings.Split(out, "\x00")
+	if fields[len(fields)-1] != "" {
+		return nil, cutShort(command)
+	}
+	return fields[:len(fields)-1], nil
+}
+
+func cutShort(command string) error {
+	return fail("git_failed", "Run the same in a terminal to see why.", "The output of git %s was cut short.", command)
 }
 
 // require fails outside a repository, saying what needs one.
@@ -75,9 +196,16 @@ func (g gitRepo) require(what, hint string) error {
 
 // commit returns the id of the commit that revision names.
 func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
-	out, err := g.output(ctx, "rev-parse", "--verify", "--end-of-options", revision+"^{commit}")
-	return strings.TrimSpace(out), err
+	if !strings.HasPrefix(revision, "-") && !strings.Contains(revision, ":") {
+		out, err := g.output(ctx, "rev-parse", "--verify", revision+"^{commit}")
+		if id := strings.TrimSpace(out); err != nil || isObjectID(id) {
+			return id, err
+		}
+	}
+	return "", fail("git_failed", "Name a commit.", "%q is not a commit.", clip(revision, 200))
 }
+
+func isObjectID(s string) bool { return len(s) >= 40 && strings.Trim(s, "0123456789abcdef") == "" }
 
 // commitOrEmpty gives the empty tree for what is before the first commit.
 func (g gitRepo) commitOrEmpty(ctx context.Context, revision string) (string, error) {
@@ -93,6 +221,9 @@ func (g gitRepo) status(ctx context.Context) (map[string]string, error) {
 	entries, err := g.fields(ctx, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", ".")
 	codes, top := make(map[string]string, len(entries)), repoTop(g.dir)
 	for _, entry := range entries {
+		if len(entry) < len("XY n") {
+			return nil, cutShort("status")
+		}
 		codes[filepath.Join(top, entry[3:])] = entry[:2]
 	}
 	return codes, err
@@ -102,44 +233,3 @@ func (g gitRepo) status(ctx context.Context) (map[string]string, error) {
 func (g gitRepo) files(ctx context.Context, path string) ([]string, error) {
 	return g.fields(ctx, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", path)
 }
-
-// controls reads how the repository around dir could be made to run a program.
-func (g gitRepo) controls(ctx context.Context) controls {
-	top := cmp.Or(repoTop(g.dir), g.dir)
-	entries, _ := gitRepo{g.cfg, top}.fields(ctx, "config", "--list", "--show-origin", "-z")
-	c, found := controls{}, map[string]bool{}
-	add := func(dir, path string) string {
-		at, err := locate(dir, g.cfg.policy.expandHome(path))
-		if err == nil && !within(at.real, top) {
-			found[at.real] = true
-		}
-		return at.written
-	}
-	for _, pattern := range protectedPatterns { // where they lead, if they are links
-		add(top, strings.Replace(pattern, "*", "", 1))
-		add(top, strings.Replace(pattern, "*", ".local", 1))
-	}
-	for i := 0; i+1 < len(entries); i += 2 {
-		folder := top
-		if origin, inFile := strings.CutPrefix(entries[i], "file:"); inFile {
-			folder = filepath.Dir(add(top, origin))
-		}
-		key, value, _ := strings.Cut(entries[i+1], "\n")
-		switch section, last := strings.Split(key, ".")[0], filepath.Ext(key); {
-		case key == "core.repositoryformatversion": // the git folder, whatever its name
-			add(folder, ".")
-		case key == "core.hookspath":
-			add(top, value)
-		case strings.HasPrefix(section, "include") && last == ".path":
-			add(folder, value)
-		case section == "filter" && (last == ".clean" || last == ".process") && !slices.Contains(safeFilters, value):
-			// Such as `python -m nbstripout`, which would import a file that Copilot wrote.
-			c.noFilters = append(c.noFilters, "-c", key+"=", "-c", strings.TrimSuffix(key, last)+".required=false")
-		}
-	}
-	c.files = sortedKeys(found)
-	return c
-}
-
-// safeFilters run no file of the project, and git would misreport without them.
-var safeFilters = []string{"git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip", `"git-crypt" clean`}

@@ -2,21 +2,23 @@
 //
 //  1. the hook, which sees every tool call, and whose denial lets the turn go on;
 //  2. Copilot's permission requests, which are judged again;
-//  3. a count afterwards, which stops a turn in which a tool ran unjudged.
+//  3. a tally afterwards, which stops a turn in which a tool ran unjudged.
 
 package main
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -30,14 +32,16 @@ type guard struct {
 
 	mu      sync.Mutex
 	dir     *privateDir
-	watches map[string]*watch // by session, while it has a turn
-	owners  map[string]string // a subagent's session, while that has a turn
-	adopted chan struct{}     // closed and replaced when owners grows
-	hidden  []string          // the globs in ripgrep's configuration
+	watches map[string]*watch   // by session, while it has a turn
+	owners  map[string]string   // a subagent's session, while that has a turn
+	adopted chan struct{}       // closed and replaced when owners grows
+	hidden  map[*watch][]string // the globs that each turn's searches leave out
+	tickets map[string]ticket   // the commands that wait to be relayed
 }
 
 func newGuard(cfg *config) *guard {
-	return &guard{cfg: cfg, watches: map[string]*watch{}, owners: map[string]string{}, adopted: make(chan struct{})}
+	return &guard{cfg: cfg, watches: map[string]*watch{}, owners: map[string]string{}, adopted: make(chan struct{}),
+		hidden: map[*watch][]string{}, tickets: map[string]ticket{}}
 }
 
 // private returns the private folder, which the first call makes.
@@ -51,7 +55,7 @@ func (g *guard) private() (*privateDir, error) {
 				"Cannot set up the guard's private folder: %v.", err)
 		}
 		g.dir = dir
-		go serveHooks(dir.listener, g.answerHook)
+		go g.serve(dir.listener)
 	}
 	return g.dir, nil
 }
@@ -64,24 +68,44 @@ func (g *guard) close() {
 	}
 }
 
-// hide keeps the files that match globs out of Copilot's searches.
-func (g *guard) hide(globs []string) error {
+// hide keeps the files that match globs out of searches until w's turn ends.
+// Ripgrep's configuration is one for all sessions.
+func (g *guard) hide(w *watch, globs []string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	all := slices.Compact(slices.Sorted(slices.Values(append(globs, g.hidden...))))
-	path := g.dir.ripgrepConfig()
-	if len(all) == len(g.hidden) && isFile(path) {
-		return nil
-	}
+	g.hidden[w] = slices.Compact(slices.Sorted(slices.Values(append(globs, g.hidden[w]...))))
 	var text strings.Builder
-	for _, glob := range all {
-		fmt.Fprintf(&text, "--iglob=!**/%s\n", glob)
+	for _, globs := range g.hidden {
+		for _, glob := range globs {
+			fmt.Fprintf(&text, "--iglob=!%s\n", glob) // it wins over the model's --glob
+		}
 	}
-	if err := replaceFile(path, fileState{exists: true, mode: 0o600, data: []byte(text.String())}); err != nil {
-		return err
-	}
-	g.hidden = all
-	return nil
+	return replaceFile(g.dir.ripgrepConfig(), fileState{exists: true, mode: 0o600, data: []byte(text.String())})
+}
+
+// A job is a command that the bridge runs for Copilot. It returns the exit code.
+type job func(stdout, stderr io.Writer) int
+
+type ticket struct {
+	owner *watch
+	job   job
+}
+
+// relay returns the words of a command that runs job, once, during w's turn.
+func (g *guard) relay(w *watch, job job) []string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	id := rand.Text()
+	g.tickets[id] = ticket{w, job}
+	return []string{g.dir.self, relayCommand, socketIn(g.dir.path), id}
+}
+
+func (g *guard) redeem(id string) job {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	t := g.tickets[id]
+	delete(g.tickets, id)
+	return t.job
 }
 
 func (g *guard) adopt(session, subagent string) {
@@ -124,9 +148,8 @@ type watch struct {
 	changes *changeSet
 	hooked  bool // Copilot has loaded our hook
 
-	// credits are tools that were allowed and have not completed. The hook's
-	// input has no call id, so a count is all there is.
-	credits atomic.Int64
+	recheck func() error // looks again at what Copilot loads
+	tally   tally
 
 	mu       sync.Mutex // held while judging, so that end waits for a verdict
 	ended    bool
@@ -166,6 +189,8 @@ func (g *guard) begin(session string, w *watch) (end func()) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.watches, session)
+		delete(g.hidden, w)
+		maps.DeleteFunc(g.tickets, func(_ string, t ticket) bool { return t.owner == w })
 		for subagent, owner := range g.owners {
 			if owner == session {
 				delete(g.owners, subagent)
@@ -177,7 +202,7 @@ func (g *guard) begin(session string, w *watch) (end func()) {
 func noTurn() verdict { return deny("no_turn", "", "No request is in progress. Stop.") }
 
 // answerHook is the first layer.
-func (g *guard) answerHook(question json.RawMessage) hookReply {
+func (g *guard) answerHook(question []byte) hookReply {
 	var in struct {
 		SessionID, ToolName string
 		ToolArgs            json.RawMessage
@@ -188,28 +213,53 @@ func (g *guard) answerHook(question json.RawMessage) hookReply {
 		g.audit("", "hook", in.ToolName, action{}, noTurn())
 		return hookDenial(noTurn())
 	}
-	use := readToolUse(in.ToolName, in.ToolArgs, max(3600, int(g.cfg.prompt.Seconds())+60))
+	use := readToolUse(in.ToolName, in.ToolArgs)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.scope.links.lookAgain()
 	verdicts, ok := w.decide("hook", in.ToolName, use)
+	if !ok || !slices.Contains(unhookedTools, in.ToolName) {
+		w.tally.grant(in.ToolArgs, ok)
+	}
 	if !ok {
 		return hookDenial(verdicts[0])
 	}
 	switch a := use.actions[0]; {
 	case a.kind == actShell || a.kind == actPowerShell:
-		w.issued[commandToRun(a, verdicts[0])] = a
+		command := w.spell(a, verdicts[0])
+		w.issued[command] = a
+		// One in the background would outlive the turn, and even a cancellation.
+		return hookReply{Args: object{"command": command, "description": use.description, "mode": "sync",
+			"initial_wait": max(3600, int(g.cfg.prompt.Seconds())+60)}}
 	case a.kind == actOutside:
 		w.outside = a.target
 	case a.kind == actRead && !use.search:
 		w.viewed = append(w.viewed, verdicts[0].path)
 	}
-	if !slices.Contains(unhookedTools, in.ToolName) {
-		w.credits.Add(1)
-	}
 	if use.rewrite == nil {
 		return hookReply{}
 	}
 	return hookReply{Args: use.rewrite(verdicts)}
+}
+
+// spell writes an allowed command for Copilot's shell.
+func (w *watch) spell(a action, v verdict) string {
+	cfg, powershell, text := w.guard.cfg, a.kind == actPowerShell, a.target
+	if v.steps != nil {
+		steps := slices.Clone(v.steps)
+		for i, st := range steps {
+			if st.git != nil {
+				steps[i].words = w.guard.relay(w, func(stdout, stderr io.Writer) int {
+					return relayGit(w.ctx, cfg, w.scope, st.git, stdout, stderr)
+				})
+			}
+		}
+		text = joinCommand(steps, powershell)
+	}
+	if v.mayWrite {
+		text = unsetCommand(cfg.secretVariables(), powershell) + text
+	}
+	return text
 }
 
 // decide allows all of a tool's actions, or returns the first denial alone.
@@ -227,10 +277,20 @@ func (w *watch) decide(layer, tool string, use toolUse) ([]verdict, bool) {
 	if w.ended || w.ctx.Err() != nil {
 		return refuse(use.actions[0], noTurn())
 	}
-	verdicts := make([]verdict, len(use.actions))
+	p, verdicts := &w.guard.cfg.policy, make([]verdict, len(use.actions))
 	for i, a := range use.actions {
-		if verdicts[i] = w.guard.cfg.policy.judge(w.scope, a); !verdicts[i].allowed {
+		verdicts[i] = p.judge(w.scope, a)
+		if !verdicts[i].allowed {
 			return refuse(a, verdicts[i])
+		}
+		// Better here, where the turn goes on, than at the request that would follow.
+		if w.scope.managed.asks && !p.managedAllows(w.scope, a, verdicts[i]) {
+			return refuse(a, needsApproval())
+		}
+	}
+	if use.loads {
+		if err := w.recheck(); err != nil {
+			return refuse(use.actions[0], deny("secret_path", "", "%s Go on without it.", asFailure(err).Message))
 		}
 	}
 	for i, a := range use.actions {
@@ -259,7 +319,7 @@ func (w *watch) prepare(a action, v verdict, search bool) verdict {
 	case search && !exists(v.path): // Copilot would split it at spaces, into paths that were not judged
 		return deny("bad_path", "", "%q does not exist. Pass several paths as a list.", a.target)
 	case search:
-		err = w.guard.hide(w.guard.cfg.policy.secretGlobs(w.scope.root))
+		err = w.hideBelow(v.path)
 	case a.kind == actWrite:
 		at, _ := locate(w.scope.root, a.target)
 		err = errors.Join(w.changes.save(at.entry), w.changes.save(at.real))
@@ -281,6 +341,11 @@ func (w *watch) permit(request acpPermission, announced acpToolCall) string {
 	defer w.mu.Unlock()
 	use := w.requestedUse(request.ToolCall, announced)
 	_, allowed := w.decide("permission", request.ToolCall.Kind, use)
+	if allowed && w.needsPerson(request, use) {
+		w.guard.audit(w.runID, "permission", request.ToolCall.Kind, use.actions[0], needsApproval())
+		d := newDenial(request.ToolCall.Kind, w.scope, use.actions[0], needsApproval())
+		w.denials, w.rejected, allowed = append(w.denials, d), &d, false
+	}
 	chosen, kind := "", ""
 	for _, option := range request.Options {
 		fits := option.Kind == "reject_once" || allowed && option.Kind == "allow_once"
@@ -296,9 +361,32 @@ func (w *watch) permit(request acpPermission, announced acpToolCall) string {
 		d := newDenial(request.ToolCall.Kind, w.scope, use.actions[0], deny("permission_option", "unset PREFERRED_PERMISSION_OPTION_ID", "The option to allow it once was not preferred, or not offered."))
 		w.denials, w.rejected = append(w.denials, d), &d
 	} else if allowed && !w.hooked && request.ToolCall.Kind != "read" {
-		w.credits.Add(1)
+		w.tally.grant(announced.Input, true)
 	}
 	return chosen
+}
+
+// needsPerson reports whether the organisation forbids us to approve a request.
+// A command in our own wrapping matches none of its rules, so it is judged as the
+// model wrote it.
+func (w *watch) needsPerson(request acpPermission, use toolUse) bool {
+	if !request.managed && !(request.unexplained && w.scope.managed.asks) {
+		return false
+	}
+	return !use.wrapped || !w.scope.managed.asks
+}
+
+// hideBelow keeps all that is closed below dir out of searches.
+func (w *watch) hideBelow(dir string) error {
+	found, err := w.guard.cfg.policy.closedBelow(w.scope, dir)
+	if err != nil {
+		return err
+	}
+	var globs []string
+	for _, path := range found.closed {
+		globs = append(globs, searchGlobs(w.scope, path)...)
+	}
+	return w.guard.hide(w, globs)
 }
 
 // requestedUse reads a permission request, which tells less than the hook's input.
@@ -309,7 +397,10 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	kind := actRead
 	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
 		json.Unmarshal(announced.Input, &fields)
-		return oneAction(shellKind(), fields.text("command"))
+		use = oneAction(shellKind(), fields.text("command"))
+		_, unchanged := w.issued[fields.text("command")]
+		use.wrapped = w.hooked && !unchanged
+		return use
 	}
 	switch call.Kind {
 	case "execute":
@@ -346,17 +437,21 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 
 func (w *watch) requestedCommand(command string) toolUse {
 	if a, ok := w.issued[command]; ok {
-		return toolUse{actions: []action{a}}
+		return toolUse{actions: []action{a}, wrapped: a.target != command}
 	}
 	a := action{shellKind(), command}
-	if strings.Contains(commandToRun(a, w.guard.cfg.policy.judge(w.scope, a)), gitHide) {
+	steps := w.guard.cfg.policy.judge(w.scope, a).steps
+	if len(w.scope.secrets.rules) > 0 && slices.ContainsFunc(steps, func(st step) bool { return st.git != nil }) {
 		return malformed("This git command has not been through the hook, which keeps secret files out of it")
 	}
 	return toolUse{actions: []action{a}}
 }
 
-// completed is the third layer. It runs on the reader, so it takes no lock.
-func (w *watch) completed(call acpToolCall) {
+// toolEnded is the third layer. It runs on the reader, so it must not wait for a verdict.
+func (w *watch) toolEnded(call acpToolCall, completed bool) {
+	if w.tally.settle(call.Input, completed) || !completed {
+		return
+	}
 	if !w.hooked && !slices.Contains([]string{"edit", "delete", "move", "execute"}, call.Kind) {
 		return // Copilot does not ask about the others
 	}
@@ -367,8 +462,6 @@ func (w *watch) completed(call acpToolCall) {
 			return // one of unhookedTools
 		}
 	}
-	if w.credits.Add(-1) < 0 {
-		w.abort(fail("guard_failed", "Look at `git status` for changes that are not reported here, and run `"+programName+" doctor`.",
-			"Copilot ran %q without the guard having allowed it, so the turn was stopped.", clip(call.Title, 200)))
-	}
+	w.abort(fail("guard_failed", "Look at `git status` for changes that are not reported here, and run `"+programName+" doctor`.",
+		"Copilot ran %q without the guard having allowed it, so the turn was stopped.", clip(call.Title, 200)))
 }

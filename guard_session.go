@@ -1,18 +1,22 @@
-// The checks before a session's first prompt. What they look for reaches the
+// The checks before every prompt. What they look for reaches the
 // model, or runs, without any tool call for the hook to see.
 
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha1"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"unicode"
 )
 
@@ -21,20 +25,28 @@ const maxInstructionFile = 16 << 20
 // sessionCheck looks at one session's folder.
 type sessionCheck struct {
 	policy           *policy
+	scope            *scope
 	dir, copilotHome string
 	top              string // of the repository, or the folder itself outside git
 	trusted          bool
 	seen             map[string]bool
 
-	hooked bool            // our hook is loaded
-	stamp  strings.Builder // changes when one of the files that were checked does
+	hooked  bool            // our hook is loaded
+	missing error           // a listed file is not there, which is harmless only if the list is stale
+	loaded  []string        // the instruction files, and the folders of skills
+	stamp   strings.Builder // changes when one of the files that were checked does
 }
 
-// newSessionCheck is for a session in dir. origin is the folder whose trust
-// counts: dir, or the workspace that dir is a copy of.
-func newSessionCheck(cfg *config, dir, origin string) *sessionCheck {
-	return &sessionCheck{policy: &cfg.policy, dir: dir, top: cmp.Or(repoTop(dir), dir), copilotHome: cfg.copilotHome(),
-		trusted: cfg.allowRepoCode || cfg.copilotTrusts(origin), seen: map[string]bool{}}
+// newSessionCheck is for a session in the scope's root. origin is the folder
+// whose trust counts: that root, or the workspace that it is a copy of.
+func newSessionCheck(cfg *config, s *scope, origin string) *sessionCheck {
+	return &sessionCheck{policy: &cfg.policy, scope: s, dir: s.root, top: cmp.Or(repoTop(s.root), s.root),
+		copilotHome: cfg.copilotHome(), trusted: cfg.allowRepoCode || cfg.copilotTrusts(origin), seen: map[string]bool{}}
+}
+
+// isSecret judges the file that Copilot would load.
+func (c *sessionCheck) isSecret(paths ...string) bool {
+	return c.policy.secretOf(c.scope, true, paths...) != nil || c.policy.isOwn(c.scope, paths[len(paths)-1])
 }
 
 // run takes Copilot's answer to /env, and the name of our plugin.
@@ -51,7 +63,7 @@ func (c *sessionCheck) run(report, plugin string) error {
 			case i%2 == 0:
 			case source == plugin:
 				c.hooked = c.hooked || strings.HasPrefix(line, "- preToolUse:")
-			case !c.trusted && within(c.top, path) && isFile(path) && !within(c.copilotHome, path):
+			case !c.trusted && within(c.top, path) && isFile(path) && (!within(c.copilotHome, path) || within(c.copilotHome, c.top)):
 				return c.bringsCode(path, "is a hook")
 			}
 		}
@@ -63,6 +75,8 @@ func (c *sessionCheck) run(report, plugin string) error {
 			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"},
 			{"AGENTS.md CLAUDE.md GEMINI.md .github/copilot-instructions.md .github/instructions .claude/rules", "instruction"},
 			{".github/skills .claude/skills .claude/commands .agents/skills", "skill"},
+			{".github/copilot/settings.json .github/copilot/settings.local.json", "settings"},
+			{".claude/settings.json .claude/settings.local.json", "settings"},
 		} {
 			for name := range strings.FieldsSeq(kind.folders) {
 				if err := c.walk(filepath.Join(folder, name), kind.kind); err != nil {
@@ -72,6 +86,13 @@ func (c *sessionCheck) run(report, plugin string) error {
 		}
 		if folder == c.top {
 			break
+		}
+	}
+	for _, line := range sections["Skills"] {
+		if parts := strings.Split(line, "`"); len(parts) >= 3 {
+			if err := c.walk(c.absolute(parts[len(parts)-2]), "skill"); err != nil {
+				return err
+			}
 		}
 	}
 	for _, line := range sections["Custom Instructions"] {
@@ -85,7 +106,12 @@ func (c *sessionCheck) run(report, plugin string) error {
 		}
 		for _, name := range names {
 			if !exists(c.absolute(name)) {
-				return fail("unsafe_instructions", "Give the file a plain name.", "Cannot check the instruction file that Copilot lists as %q.", line)
+				c.missing = fail("unsafe_instructions", "Give the file a plain name.",
+					"Cannot check the instruction file that Copilot lists as %q.", line)
+				fmt.Fprintln(&c.stamp, "missing", name)
+			}
+			if real, _ := resolve(c.absolute(name)); isFile(real) {
+				c.loaded = append(c.loaded, real)
 			}
 			if err := c.instructions(c.absolute(name), ""); err != nil {
 				return err
@@ -124,22 +150,6 @@ func (c *sessionCheck) absolute(path string) string {
 	return filepath.Join(c.top, path)
 }
 
-func (c *config) copilotTrusts(dir string) bool {
-	data, _ := readLimited(filepath.Join(c.copilotHome(), "config.json"), maxInstructionFile)
-	var text strings.Builder
-	for line := range strings.Lines(string(data)) {
-		if !strings.HasPrefix(strings.TrimSpace(line), "//") {
-			text.WriteString(line)
-		}
-	}
-	var settings struct{ TrustedFolders []string }
-	json.Unmarshal([]byte(text.String()), &settings)
-	return slices.ContainsFunc(settings.TrustedFolders, func(folder string) bool {
-		real, err := resolve(folder)
-		return err == nil && filepath.IsAbs(folder) && within(real, dir)
-	})
-}
-
 func (c *sessionCheck) bringsCode(path, what string) error {
 	return fail("untrusted_repository", "Read that file first, because either way out runs its code as you: trust the folder in Copilot (run `copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
 		"%q %s, and Copilot does not trust this folder. No prompt was sent.", relative(c.top, path), what)
@@ -155,7 +165,11 @@ func (c *sessionCheck) leaks(path, format string, args ...any) error {
 func (c *sessionCheck) walk(path, kind string) error {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil // what we cannot reach, Copilot cannot either
+		return c.unreachable(path, err)
+	}
+	if strings.ContainsFunc(relative(c.top, path), func(r rune) bool { return r == '`' || unicode.IsControl(r) }) {
+		return fail("unsafe_instructions", "Give it a plain name.",
+			"The name %q could forge Copilot's list of what it has loaded. No prompt was sent.", relative(c.top, path))
 	}
 	if !info.IsDir() {
 		fmt.Fprintln(&c.stamp, path, info.Size(), info.ModTime().UnixNano())
@@ -163,9 +177,10 @@ func (c *sessionCheck) walk(path, kind string) error {
 	extension := strings.ToLower(filepath.Ext(path))
 	switch {
 	case !info.IsDir() && kind == "hook":
-		if extension == ".json" && !c.trusted {
+		if extension == ".json" && !c.trusted && definesHooks(path) {
 			return c.bringsCode(path, "is a hook")
 		}
+	case kind == "settings": // they can turn our hook off, so a change must lead to a new check
 	case !info.IsDir():
 		if extension == ".md" {
 			return c.markdown(path, kind)
@@ -182,7 +197,10 @@ func (c *sessionCheck) walk(path, kind string) error {
 		if c.seen[kind+real] = true; len(c.seen) > 10_000 {
 			return fail("unsafe_instructions", "Remove the link that leads there.", "%q holds too many folders to check.", relative(c.top, path))
 		}
-		entries, _ := os.ReadDir(path)
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return c.unreachable(path, err)
+		}
 		for _, entry := range entries {
 			if err := c.walk(filepath.Join(path, entry.Name()), kind); err != nil {
 				return err
@@ -192,6 +210,37 @@ func (c *sessionCheck) walk(path, kind string) error {
 	return nil
 }
 
+// unreachable passes only what Copilot cannot reach either.
+func (c *sessionCheck) unreachable(path string, err error) error {
+	for _, harmless := range []error{fs.ErrNotExist, fs.ErrPermission, syscall.ENOTDIR, syscall.ELOOP} {
+		if errors.Is(err, harmless) {
+			return nil
+		}
+	}
+	return fail("guard_failed", "Fix the cause, then call again.", "Cannot check %q: %v.", relative(c.top, path), err)
+}
+
+// definesHooks reports false only for a file that plainly holds none.
+func definesHooks(path string) bool {
+	var file struct {
+		Version int
+		Schema  string `json:"$schema"`
+		Hooks   map[string][]json.RawMessage
+	}
+	data, err := readJSONFile(path)
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err != nil || decoder.Decode(&file) != nil || bytes.Count(data, []byte("{")) > 2 {
+		return true
+	}
+	for _, hooks := range file.Hooks {
+		if len(hooks) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (c *sessionCheck) markdown(path, kind string) error {
 	if kind == "instruction" {
 		return c.instructions(path, "")
@@ -199,11 +248,16 @@ func (c *sessionCheck) markdown(path, kind string) error {
 	real, err := resolve(path)
 	switch {
 	case err != nil:
-		return nil
-	case c.policy.secretPattern(real) != "":
+		return c.unreachable(path, err)
+	case c.isSecret(real):
 		return c.leaks(path, "links to the secret file %q", relative(c.top, real))
 	case !within(c.top, real) && !strings.EqualFold(filepath.Ext(real), ".md"): // shared skills are often linked in
 		return c.leaks(path, "links to %q, outside the repository", real)
+	case kind == "skill" && filepath.Base(path) == "SKILL.md":
+		if folder, _ := resolve(filepath.Dir(path)); !c.policy.isBroad(folder) {
+			c.loaded = append(c.loaded, folder, real)
+		}
+		return nil
 	case kind != "agent" || c.trusted:
 		return nil
 	}
@@ -237,14 +291,17 @@ func startsServers(agent string) bool {
 // instructions checks an instruction file and all that it imports with @path.
 func (c *sessionCheck) instructions(path, importer string) error {
 	real, err := resolve(path)
-	if err != nil || !isFile(real) {
+	if err != nil {
+		return c.unreachable(path, err)
+	}
+	if !isFile(real) {
 		return nil
 	}
 	culprit, verb := path, "links to"
 	if importer != "" {
 		culprit, verb = importer, "imports"
 	}
-	if c.policy.secretPattern(path, real) != "" {
+	if c.isSecret(path, real) {
 		return c.leaks(culprit, "%s the secret file %q", verb, relative(c.top, real))
 	}
 	if within(c.top, path) && !within(c.top, real) && c.top != c.policy.home {

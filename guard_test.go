@@ -101,7 +101,7 @@ func TestGuardSearches(t *testing.T) {
 				allowed(search(object{"paths": "", "follow": true, "-L": true}), "ordinary3"),
 				denied("secret_path", search(object{"paths": ".env"})), denied("secret_path", search(object{"path": "server.key"})),
 				denied("secret_path", search(object{"paths": []string{"src", "link.txt"}})), denied("secret_path", search(object{"paths": "src", "path": ".env"})),
-				denied("secret_path", search(object{"paths": "deep/.ssh"})), denied("bad_path", search(object{"paths": "src .env"})),
+				denied("secret_path", search(object{"paths": "deep/.ssh"})), denied("bad_path", search(object{"paths": ".env src"})),
 				denied("bad_path", search(object{"paths": ".en*"})), denied("outside_workspace", search(object{"paths": "out"})),
 				allowed(use("glob", object{"pattern": "**/*"}), "app.txt"), denied("outside_workspace", use("glob", object{"pattern": "*", "paths": ".."})),
 			)
@@ -142,9 +142,10 @@ func TestGuardGit(t *testing.T) {
 		allowed(bash("git diff --stat HEAD~2"), "server.key"), allowed(bash("git branch --merged main -a"), "main"), allowed(bash("git shortlog -sn"), "Test"),
 		allowed(bash("git rev-list -n 1 --all"), head), allowed(bash("git diff HEAD^-"), "ordinary2"), allowed(bash("cd src && git ls-files :/"), "Makefile"),
 		allowed(bash("git grep -rn -- TOKEN src"), "ordinary3"), allowed(bash("git ls-tree HEAD:src"), "app.txt"), allowed(bash("git log HEAD@{1}..HEAD"), head),
-		denied("command_flag", bash("git show HEAD:x-g"+blob)), denied("command_flag", bash("git show ':x-g"+strings.ToUpper(blob[:8])+"^{}'")),
-		denied("command_flag", bash("git show HEAD:Makefile.."+blob)),
-		// These run, and git refuses them, because each revision must be a commit.
+		allowed(bash("git show HEAD:x-g"+blob), "does not exist"), allowed(bash("git show ':x-g"+strings.ToUpper(blob[:8])+"^{}'"), "does not exist"),
+		allowed(bash("git show HEAD:Makefile.."+blob), "does not exist"), allowed(bash("git show :src/app.txt"), "ordinary2"),
+		allowed(bash("git show '"+blob+"^{blob}^!:x}'"), "neither a commit"), denied("command_flag", bash("git show --tags")),
+		// These are allowed, and fail, because each revision must be a commit.
 		allowed(bash("git show "+blob)), allowed(bash("git show blobtag")), allowed(bash("git diff "+older+" "+blob)), allowed(bash("git diff "+older+".."+blob)),
 		allowed(bash("git show "+tree+":config")), allowed(bash("git grep TOKEN "+tree)), allowed(bash("git show '"+blob+"^!'")),
 		denied("secret_path", bash("git show HEAD:.env")), denied("secret_path", bash("git show :.env")), denied("secret_path", bash("git diff .env")),
@@ -160,8 +161,10 @@ func TestGuardGit(t *testing.T) {
 	)
 	same(t, []any{w.read("../ran"), w.read("x"), len(r.res.OtherChanges)}, []any{"<none>", "<none>", 0})
 
-	// In a subfolder, git shows that folder.
-	c.attempts("copilot_plan", object{"prompt": "go", "workspaceRoot": w.ws + "/src"},
+	// From a subfolder the whole repository is readable, unless the allowed roots exclude it.
+	inside := object{"prompt": "go", "workspaceRoot": w.ws + "/src"}
+	c.attempts("copilot_plan", inside, allowed(bash("git log -p"), "ordinary2", "example2"), allowed(view("../Makefile"), "test:"))
+	w.set("COPILOT_ACP_ALLOWED_ROOTS="+w.ws+"/src").start().attempts("copilot_plan", inside, denied("outside_workspace", view("../Makefile")),
 		allowed(bash("git log -p"), "ordinary2", "!example2"), denied("outside_workspace", bash("git show HEAD:Makefile")))
 }
 
@@ -303,7 +306,7 @@ func TestGuardKnowsEveryTool(t *testing.T) {
 			for _, tool := range request.Tools {
 				name := tool.Function.Name + tool.Custom.Name
 				arguments, ok := known[name]
-				if !ok || readToolUse(name, []byte("{}"), 1).actions[0].kind == actOutside {
+				if !ok || readToolUse(name, []byte("{}")).actions[0].kind == actOutside {
 					t.Errorf("the guard does not know the tool %s", name)
 				}
 				for argument := range tool.Function.Parameters.Properties {

@@ -7,15 +7,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // toolUse is one call of a tool, read.
 type toolUse struct {
-	actions []action
-	search  bool // its paths must exist, and secret files must be left out
+	actions     []action
+	search      bool   // its paths must exist, and secret files must be left out
+	loads       bool   // it makes Copilot read a skill or an agent's file
+	description string // of a command
+	wrapped     bool   // a command that the hook has rewritten
 	// rewrite gives the arguments that go with the verdicts, or nil to keep
 	// them. So the tool acts on what was judged, and on no other argument.
 	rewrite func([]verdict) object
@@ -50,7 +55,7 @@ func (f toolFields) only(keys string) object {
 	return args
 }
 
-func readToolUse(tool string, raw json.RawMessage, foregroundSeconds int) toolUse {
+func readToolUse(tool string, raw json.RawMessage) toolUse {
 	var fields toolFields
 	var text string
 	if json.Unmarshal(raw, &text) != nil {
@@ -81,9 +86,9 @@ func readToolUse(tool string, raw json.RawMessage, foregroundSeconds int) toolUs
 	case "grep", "rg", "glob":
 		return searchUse(fields)
 	case "bash":
-		return commandUse(actShell, fields, foregroundSeconds)
+		return commandUse(actShell, fields)
 	case "powershell":
-		return commandUse(actPowerShell, fields, foregroundSeconds)
+		return commandUse(actPowerShell, fields)
 	case "sql":
 		if fields["database"] != nil && string(fields["database"]) != "null" && fields.text("database") != "session" || fields == nil {
 			return oneAction(actForbidden, "sql on other sessions")
@@ -91,7 +96,11 @@ func readToolUse(tool string, raw json.RawMessage, foregroundSeconds int) toolUs
 		return oneAction(actInternal, tool)
 	case "lsp", "write_bash", "write_powershell", "session_store_sql":
 		return oneAction(actForbidden, tool)
-	case "task", "read_agent", "write_agent", "list_agents", "skill", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
+	case "task", "skill":
+		use := oneAction(actInternal, tool)
+		use.loads = true
+		return use
+	case "read_agent", "write_agent", "list_agents", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
 		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation":
 		return oneAction(actInternal, tool)
 	}
@@ -152,21 +161,36 @@ func searchUse(fields toolFields) toolUse {
 	return use
 }
 
-// commandUse keeps the command in the foreground: one in the background would
-// outlive the turn, and even a cancellation.
-func commandUse(kind actionKind, fields toolFields, foregroundSeconds int) toolUse {
+func commandUse(kind actionKind, fields toolFields) toolUse {
 	use := oneAction(kind, fields.text("command"))
-	use.rewrite = func(verdicts []verdict) object {
-		return object{"command": commandToRun(use.actions[0], verdicts[0]), "description": fields.text("description"), "mode": "sync", "initial_wait": foregroundSeconds}
-	}
+	use.description = fields.text("description")
 	return use
 }
 
-func commandToRun(a action, v verdict) string {
-	if v.steps == nil {
-		return a.target
+// searchGlobs spells a closed path for ripgrep, which matches a path below the
+// session's folder from there on, and any other whole.
+func searchGlobs(s *scope, path string) []string {
+	escape := func(path string) string {
+		var glob strings.Builder
+		for _, r := range filepath.ToSlash(path) {
+			switch {
+			case r == ' ':
+				glob.WriteString("[ ]")
+			case r == utf8.RuneError || unicode.IsControl(r) || unicode.IsSpace(r):
+				glob.WriteString("?*") // the configuration is lines of UTF-8
+			case strings.ContainsRune(`*?[]{},!\`, r):
+				glob.WriteString(`\` + string(r))
+			default:
+				glob.WriteRune(r)
+			}
+		}
+		return strings.TrimPrefix(glob.String(), "/")
 	}
-	return joinCommand(v.steps, a.kind == actPowerShell)
+	globs := []string{"**/" + escape(path)}
+	if rest, ok := strings.CutPrefix(path, s.root); ok {
+		globs = append(globs, "/"+escape(rest))
+	}
+	return globs
 }
 
 func patchUse(patch string) toolUse {

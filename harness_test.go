@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// The soak runs the bridge inside the test, which makes this its hook and keeper.
-	if len(os.Args) > 1 && (os.Args[1] == hookCommand || os.Args[1] == keeperCommand) {
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], "internal-") {
 		main()
 	}
 	var err error
@@ -148,7 +148,12 @@ func newWorld(t testing.TB) *world {
 	for _, name := range []string{"work space", "home/.copilot", "tmp"} {
 		check(t, os.MkdirAll(filepath.Join(dir, name), 0o755))
 	}
-	w.env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": dir + "/home", "TMPDIR": dir + "/tmp", "COPILOT_BIN": dir + "/no-copilot",
+	path := os.Getenv("PATH")
+	if other := os.Getenv("BRIDGE_TEST_GIT"); other != "" { // its folder may hold more programs
+		w.write(dir+"/git/git", "-> "+other+"/git")
+		path = dir + "/git:" + path
+	}
+	w.env = map[string]string{"PATH": path, "HOME": dir + "/home", "TMPDIR": dir + "/tmp", "COPILOT_BIN": dir + "/no-copilot",
 		"GIT_CONFIG_NOSYSTEM": "1", "GORACE": "atexit_sleep_ms=0 log_path=" + dir + "/race"}
 	t.Cleanup(func() {
 		for _, report := range must(filepath.Glob(dir + "/race.*")) {
@@ -245,7 +250,11 @@ func (w *world) git(args ...string) string {
 // commit writes the files and commits all there is.
 func (w *world) commit(files ...string) *world {
 	w.t.Helper()
-	w.write(files...).git("init", "-q", "-b", "main")
+	w.write(files...)
+	if !exists(w.path(".git")) {
+		w.git("init", "-q")
+		w.git("symbolic-ref", "HEAD", "refs/heads/main")
+	}
 	w.git("add", "-A")
 	w.git("commit", "-q", "--allow-empty", "-m", "work")
 	return w
@@ -391,6 +400,7 @@ type client struct {
 	lastID   int
 	waiting  map[string]chan reply
 	progress []string
+	roots    object   // the reply to roots/list
 	strays   []string // replies that nothing waited for
 }
 
@@ -436,7 +446,9 @@ func (c *client) route(line []byte) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if to := c.waiting[string(m.ID)]; m.Method != "" {
+	if m.Method == "roots/list" {
+		go c.writeLine(with(c.roots, object{"id": m.ID}))
+	} else if to := c.waiting[string(m.ID)]; m.Method != "" {
 		c.progress = append(c.progress, m.Params.Message)
 	} else if to != nil {
 		delete(c.waiting, string(m.ID))

@@ -1,5 +1,4 @@
-// The newline-delimited JSON-RPC codec, shared by MCP, ACP and the hook's
-// socket. It knows none of them.
+// The newline-delimited JSON-RPC codec, shared by MCP and ACP. It knows neither.
 //
 // One goroutine reads, and it never writes: two peers that both block on a full
 // pipe never resume.
@@ -228,13 +227,7 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 	defer c.failPending()
 	slots := make(chan struct{}, maxInFlight)
 	lines := bufio.NewReaderSize(r, 64<<10)
-	route := func(m *rpcMessage) (rpcWork, error) {
-		if m.Method == nil {
-			c.deliver(m)
-			return nil, nil
-		}
-		return handle(m)
-	}
+	route := c.route(handle)
 	for {
 		line, err := readLine(lines, limit)
 		var owed rpcJobs
@@ -263,6 +256,17 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 	}
 }
 
+// route gives responses to the calls that wait for them, and the rest to handle.
+func (c *rpcConn) route(handle rpcHandler) rpcHandler {
+	return func(m *rpcMessage) (rpcWork, error) {
+		if m.Method == nil {
+			c.deliver(m)
+			return nil, nil
+		}
+		return handle(m)
+	}
+}
+
 // readLine returns a copy of the next line. It reads past a line over the limit
 // without keeping it.
 func readLine(r *bufio.Reader, limit int) ([]byte, error) {
@@ -288,7 +292,15 @@ func readLine(r *bufio.Reader, limit int) ([]byte, error) {
 
 // call sends a request and decodes its result into result, unless that is nil.
 func (c *rpcConn) call(ctx context.Context, method string, params, result any) error {
-	pending, err := c.send(ctx, method, params, func() {})
+	return c.callVia(ctx, c.write, method, params, result)
+}
+
+// An rpcWriter sends one line.
+type rpcWriter func(ctx context.Context, line []byte) error
+
+// callVia is call for a transport on which each request has a stream of its own.
+func (c *rpcConn) callVia(ctx context.Context, write rpcWriter, method string, params, result any) error {
+	pending, err := c.send(ctx, write, method, params, func() {})
 	if err != nil {
 		return err
 	}
@@ -303,7 +315,8 @@ type rpcPending struct {
 }
 
 // send runs answered on the reader, before any message that follows the response.
-func (c *rpcConn) send(ctx context.Context, method string, params any, answered func()) (rpcPending, error) {
+func (c *rpcConn) send(ctx context.Context, write rpcWriter, method string, params any,
+	answered func()) (rpcPending, error) {
 	c.mu.Lock()
 	c.lastID++
 	id, closed := strconv.Itoa(c.lastID), c.closed
@@ -315,7 +328,7 @@ func (c *rpcConn) send(ctx context.Context, method string, params any, answered 
 	c.mu.Unlock()
 	err := errConnClosed
 	if !closed {
-		err = c.write(ctx, jsonLine(rpcOutgoing{Version: "2.0", ID: json.RawMessage(id), Method: method, Params: params}))
+		err = write(ctx, jsonLine(rpcOutgoing{Version: "2.0", ID: json.RawMessage(id), Method: method, Params: params}))
 	}
 	if err != nil {
 		p.forget()

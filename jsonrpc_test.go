@@ -35,8 +35,8 @@ func TestUpdatesComeBeforeTheResponseAndItBeforeTheEnd(t *testing.T) {
 			return nil, nil
 		})
 		go io.Copy(io.Discard, from)
-		answered := must(conn.send(t.Context(), "ask", nil, func() { order = append(order, "answered") }))
-		stranded := must(conn.send(t.Context(), "ask", nil, func() {}))
+		answered := must(conn.send(t.Context(), conn.write, "ask", nil, func() { order = append(order, "answered") }))
+		stranded := must(conn.send(t.Context(), conn.write, "ask", nil, func() {}))
 		io.WriteString(to, `{"jsonrpc":"2.0","method":"one"}`+"\n"+`{"jsonrpc":"2.0","id":1,"result":7}`+"\r\n"+`{"jsonrpc":"2.0","method":"late"}`)
 		to.Close()
 		synctest.Wait()

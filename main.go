@@ -57,6 +57,8 @@ func dispatch(args []string, c console) int {
 	switch {
 	case command == hookCommand && len(args) == 1:
 		return hookMain(args[0], c.in, c.out)
+	case command == relayCommand && len(args) == 2:
+		return relayMain(args[0], args[1], c.out, c.err)
 	case command == keeperCommand:
 		return keeperMain()
 	case command == "--version" || command == "version":

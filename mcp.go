@@ -39,6 +39,9 @@ type mcpServer struct {
 	// call admits a tool call. Like an rpcHandler it runs in arrival order and
 	// must not wait.
 	call func(mcpCall) (mcpWork, error)
+	// wantsRoots says whether a call of that tool needs the client's roots.
+	wantsRoots   func(tool string) bool
+	experimental object
 }
 
 type mcpTool struct {
@@ -59,7 +62,9 @@ type mcpSchema struct {
 }
 
 type mcpAnnotations struct {
-	ReadOnly bool `json:"readOnlyHint"`
+	ReadOnly    bool  `json:"readOnlyHint"`
+	Destructive *bool `json:"destructiveHint,omitempty"`
+	OpenWorld   *bool `json:"openWorldHint,omitempty"`
 }
 
 type mcpCall struct {
@@ -67,6 +72,7 @@ type mcpCall struct {
 	Arguments json.RawMessage            `json:"arguments"`
 	Meta      map[string]json.RawMessage `json:"_meta"`
 	client    string
+	roots     []string // URIs
 }
 
 // mcpWork finishes a call. Only its own goroutine may report progress, which
@@ -82,9 +88,11 @@ type mcpResult struct {
 // mcpParams holds the parameters of every method that we serve.
 type mcpParams struct {
 	mcpCall
-	ProtocolVersion string          `json:"protocolVersion"`
-	ClientInfo      mcpClientInfo   `json:"clientInfo"`
-	RequestID       json.RawMessage `json:"requestId"`
+	ProtocolVersion string                     `json:"protocolVersion"`
+	ClientInfo      mcpClientInfo              `json:"clientInfo"`
+	RequestID       json.RawMessage            `json:"requestId"`
+	Capabilities    mcpCapabilities            `json:"capabilities"`
+	InputResponses  map[string]json.RawMessage `json:"inputResponses"`
 }
 
 type mcpClientInfo struct {
@@ -93,9 +101,11 @@ type mcpClientInfo struct {
 
 // mcpPeer is one client. Request ids mean something only within it.
 type mcpPeer struct {
-	mu    sync.Mutex
-	name  string
-	calls map[string]context.CancelCauseFunc
+	mu       sync.Mutex
+	name     string
+	hasRoots bool
+	admitted chan struct{} // closed when the last call that asked for roots is admitted
+	calls    map[string]context.CancelCauseFunc
 }
 
 // mcpExchange is where a message came from and where its progress goes.
@@ -103,6 +113,8 @@ type mcpExchange struct {
 	ctx  context.Context
 	peer *mcpPeer
 	send func(ctx context.Context, line []byte) error
+	// ask makes a request of the client. It is nil where that cannot be done.
+	ask func(ctx context.Context, method string, params, result any) error
 	// check lets the transport refuse a message. version is that of its _meta.
 	check func(m *rpcMessage, p *mcpParams, version string) error
 }
@@ -113,7 +125,7 @@ func (s *mcpServer) serveStdio(ctx context.Context, in io.Reader, out io.Writer)
 	conn := newConn(out)
 	done := make(chan struct{})
 	go func() {
-		conn.serve(in, maxClientLine, s.handler(mcpExchange{ctx: ctx, peer: &mcpPeer{}, send: conn.write}), nil)
+		conn.serve(in, maxClientLine, s.handler(mcpExchange{ctx: ctx, peer: &mcpPeer{}, send: conn.write, ask: conn.call}), nil)
 		conn.drain()
 		close(done)
 	}()
@@ -126,9 +138,6 @@ func (s *mcpServer) serveStdio(ctx context.Context, in io.Reader, out io.Writer)
 
 func (s *mcpServer) handler(x mcpExchange) rpcHandler {
 	return func(m *rpcMessage) (rpcWork, error) {
-		if m.Method == nil {
-			return nil, nil // we send no requests, so no response is ours
-		}
 		var p mcpParams
 		if m.Params != nil && json.Unmarshal(m.Params, &p) != nil {
 			return nil, rpcErrorf(codeInvalidParams, "the params of %s are not an object of the expected shape", clip(*m.Method, 100))
@@ -151,7 +160,7 @@ func (s *mcpServer) handler(x mcpExchange) rpcHandler {
 		}
 		switch *m.Method {
 		case "initialize":
-			x.peer.introduce(p.ClientInfo.Name)
+			x.peer.introduce(p.ClientInfo.Name, p.Capabilities.Roots != nil)
 			if !slices.Contains(mcpHandshakeVersions, p.ProtocolVersion) {
 				p.ProtocolVersion = mcpHandshakeVersions[0]
 			}
@@ -161,7 +170,7 @@ func (s *mcpServer) handler(x mcpExchange) rpcHandler {
 		case "tools/list":
 			return rpcReady(object{"tools": s.tools()}), nil
 		case "tools/call":
-			return s.callTool(x, m.ID, p.mcpCall, object{})
+			return s.callTool(x, m.ID, p.mcpCall, object{}, s.admitWithRoots)
 		}
 		return nil, nil
 	}
@@ -185,7 +194,13 @@ func (s *mcpServer) stateless(x mcpExchange, m *rpcMessage, p *mcpParams, versio
 		var info mcpClientInfo
 		json.Unmarshal(p.Meta[metaClientInfo], &info)
 		p.client = info.Name
-		return s.callTool(x, m.ID, p.mcpCall, result)
+		if s.needsRootsInput(p) {
+			result["resultType"] = "input_required"
+			result["inputRequests"] = object{rootsInput: object{"method": "roots/list"}}
+			return rpcReady(result), nil
+		}
+		p.roots = rootURIs(p.InputResponses[rootsInput])
+		return s.callTool(x, m.ID, p.mcpCall, result, s.admit)
 	default:
 		return nil, nil
 	}
@@ -205,12 +220,14 @@ func unsupportedVersion(version string) error {
 func (s *mcpServer) info() object { return object{"name": s.name, "version": s.version} }
 
 func (s *mcpServer) describe(result object) object {
-	result["capabilities"], result["instructions"] = object{"tools": object{}}, s.instructions
+	result["capabilities"] = object{"tools": object{}, "experimental": s.experimental}
+	result["instructions"] = s.instructions
 	return result
 }
 
 // callTool adds the tool's outcome to result.
-func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, result object) (rpcWork, error) {
+func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, result object,
+	admit func(mcpExchange, mcpCall) (admission, error)) (rpcWork, error) {
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	client, ok := x.peer.begin(id, cancel)
 	if !ok {
@@ -218,7 +235,7 @@ func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, re
 		return nil, rpcErrorf(codeInvalidRequest, "request id %s is in use by a call that is still running", clip(string(id), 100))
 	}
 	call.client = cmp.Or(call.client, client)
-	work, err := s.call(call)
+	admitted, err := admit(x, call)
 	if err != nil {
 		x.peer.end(id)
 		return nil, err
@@ -232,6 +249,10 @@ func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, re
 	}
 	return func() (any, error) {
 		defer x.peer.end(id)
+		work, err := admitted(ctx)
+		if err != nil {
+			return nil, err
+		}
 		out := work(ctx, progress)
 		if ctx.Err() != nil {
 			return nil, errNoReply
@@ -244,10 +265,10 @@ func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, re
 	}, nil
 }
 
-func (p *mcpPeer) introduce(name string) {
+func (p *mcpPeer) introduce(name string, hasRoots bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.name = clip(name, 100)
+	p.name, p.hasRoots = clip(name, 100), hasRoots
 }
 
 // begin registers a call, unless its id is taken, and names the client.

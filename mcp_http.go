@@ -51,6 +51,7 @@ type httpServer struct {
 // httpSession keeps apart the request ids of clients that open with initialize.
 type httpSession struct {
 	mcpPeer
+	conn *rpcConn // holds our requests; it has no stream of its own
 	used time.Time
 }
 
@@ -144,7 +145,7 @@ func (h *httpServer) authorized(r *http.Request) bool {
 // session returns nil for an unknown id. A request without one stands alone.
 func (h *httpServer) session(id string, end bool) *httpSession {
 	if id == "" {
-		return &httpSession{}
+		return &httpSession{conn: newConn(nil)}
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -195,25 +196,32 @@ func (h *httpServer) post(w http.ResponseWriter, r *http.Request, session *httpS
 	if stateless {
 		defer context.AfterFunc(r.Context(), func() { cancel(errCancelled) })()
 	}
-	owed := acceptLine(body, h.mcp.handler(mcpExchange{ctx: ctx, peer: &session.mcpPeer, send: stream.event,
-		check: func(m *rpcMessage, p *mcpParams, version string) error {
-			if version != "" || stateless {
-				return checkStatelessHeaders(r.Header, m, p, version)
-			}
-			if header != "" && !slices.Contains(mcpHandshakeVersions, header) {
-				return unsupportedVersion(header)
-			}
-			if *m.Method == "initialize" {
-				w.Header().Set("Mcp-Session-Id", h.keep(session))
-			}
-			return nil
-		}}))
+	x := mcpExchange{ctx: ctx, peer: &session.mcpPeer, send: stream.event}
+	x.check = func(m *rpcMessage, p *mcpParams, version string) error {
+		if version != "" || stateless {
+			return checkStatelessHeaders(r.Header, m, p, version)
+		}
+		if header != "" && !slices.Contains(mcpHandshakeVersions, header) {
+			return unsupportedVersion(header)
+		}
+		if *m.Method == "initialize" {
+			w.Header().Set("Mcp-Session-Id", h.keep(session))
+		}
+		return nil
+	}
+	streams := strings.Contains(r.Header.Get("Accept"), "text/event-stream")
+	if streams {
+		x.ask = func(ctx context.Context, method string, params, result any) error {
+			return session.conn.callVia(ctx, stream.event, method, params, result)
+		}
+	}
+	owed := acceptLine(body, session.conn.route(h.mcp.handler(x)))
 	switch {
 	case len(owed.jobs) == 0:
 		w.WriteHeader(http.StatusAccepted)
 	case !owed.batch && owed.jobs[0].err != nil:
 		httpReply(w, errorStatus(owed.jobs[0].err, stateless), owed.run())
-	case strings.Contains(r.Header.Get("Accept"), "text/event-stream"):
+	case streams:
 		stream.serve(owed)
 	default:
 		httpReply(w, http.StatusOK, owed.run())

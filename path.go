@@ -3,8 +3,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -214,4 +216,22 @@ func mainWorkTree(top string) string {
 		return ""
 	}
 	return strings.TrimSuffix(common, string(filepath.Separator)+".git")
+}
+
+func copyFile(from, to string, mode fs.FileMode) error {
+	if mode&fs.ModeSymlink != 0 {
+		link, err := os.Readlink(from)
+		return cmp.Or(err, os.Symlink(link, to))
+	}
+	in, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return cmp.Or(err, out.Chmod(mode), out.Close())
 }

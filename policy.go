@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -28,17 +29,23 @@ type policy struct {
 	extraMode    string
 	denySecrets  bool
 	secrets      []string
-	secretGlob   [][]string // each of secrets, from anyDepth
 	allowedRoots []string
 	operatorDirs []string // the additional folders that can be made writable
-	ownFiles     []string // of the bridge and of Copilot; never writable
 	home         string
+	stateDir     string
+	searchPath   []string // PATH
+
+	// These are worked out at the first call, to keep the start fast.
+	ownFiles   func() []string // of the bridge, of git and of agents; never writable
+	libraries  func() []string // sources of dependencies, and personal instructions; always readable
+	secretSets *sync.Map       // by the outer rules that they include
 
 	allowGit     bool
 	gitPrefixes  []string
 	tests        []string // nil: the built-in commands with their flags
 	allow, deny  []string
 	denyChains   bool
+	passEnv      []string
 	tools        []string
 	requireClean bool
 }
@@ -46,7 +53,9 @@ type policy struct {
 // scope is what one call may do. Its paths are absolute and free of links.
 type scope struct {
 	root       string
+	repository string // the rest of it is readable; "" if it is not
 	extraDirs  []string
+	loaded     []string // the instructions and skills that Copilot has loaded
 	privateDir string   // the bridge's own
 	tempDir    string   // Copilot saves long output there
 	targets    []target // when set, all that is writable inside root
@@ -54,15 +63,34 @@ type scope struct {
 	ask        bool     // the call is ask_copilot
 	tests      bool
 	noTools    bool
-	confined   bool // root is a worker's copy, and nothing else is writable
-	// controlsAt is a function because it starts git, which few actions need.
-	controlsAt func(dir string) controls
+	confined   bool // root is a private copy, and nothing else is writable
+
+	// Set by limit.
+	host    *hostLimits
+	managed managedRules
+	secrets *secretSet
+	links   *linkMemo
+
+	// controlsAt returns the files through which the repository around dir can
+	// make git run a program. It starts git, which few actions need.
+	controlsAt func(dir string) ([]string, error)
 }
 
-// controls are the ways in which a repository can make git or an agent run a program.
-type controls struct {
-	files     []string // never writable
-	noFilters []string // options that turn git's filters off
+// limit completes a scope at its root, under the limits from outside.
+func (p *policy) limit(s *scope, host *hostLimits, managed managedRules) {
+	s.host, s.managed, s.links = host, managed, &linkMemo{found: map[string]findings{}}
+	s.repository = repoTop(s.root)
+	excluded := p.allowedRoots != nil && !withinAny(p.allowedRoots, s.repository) && !s.confined
+	if excluded || p.isBroad(s.repository) {
+		s.repository = ""
+	}
+	outer := p.outerSecrets(s)
+	key := fmt.Sprint(outer)
+	set, known := p.secretSets.Load(key)
+	if !known {
+		set, _ = p.secretSets.LoadOrStore(key, &secretSet{rules: append(p.secretRules(), outer...)})
+	}
+	s.secrets = set.(*secretSet)
 }
 
 type actionKind int
@@ -120,7 +148,10 @@ func (p *policy) judge(s *scope, a action) verdict {
 	case actOutside:
 		v = p.judgeOutsideTool(s, a.target)
 	case actMention:
-		v = p.screenSecret(a.target, a.target)
+		v = allow("not_secret")
+		if rule := s.secrets.match(a.target, false); rule != nil {
+			v = denySecret(a.target, rule)
+		}
 	case actForbidden:
 		return deny("forbidden_tool", "", "%s could get around the policy. Use the view and search tools.", a.target)
 	default:
@@ -165,7 +196,7 @@ func denyByMode(mode, what string) verdict {
 // needsHook reports whether the scope forbids something that Copilot does
 // without asking.
 func (p *policy) needsHook(s *scope) bool {
-	return p.denySecrets || s.noTools || !p.allowReads || p.modeOf(s) == modeDeny
+	return len(s.secrets.rules) > 0 || s.managed.asks || s.noTools || !p.allowReads || p.modeOf(s) == modeDeny
 }
 
 // briefing tells the model its scope, so that it wastes no turn on denials.
@@ -180,6 +211,9 @@ func (p *policy) briefing(s *scope) string {
 	if len(s.extraDirs) > 0 {
 		add("You may also read %s.", jsonText(s.extraDirs))
 	}
+	if s.repository != "" && s.repository != s.root {
+		add("You may read the rest of its repository, %q.", s.repository)
+	}
 	if _, barred := p.writeBan(s); barred {
 		add("Change no files.")
 	} else if s.targets != nil {
@@ -188,7 +222,7 @@ func (p *policy) briefing(s *scope) string {
 		add("Creating a file makes its folders.")
 	}
 	if p.denySecrets {
-		add("Secret files, such as .env and private keys, are closed to you.")
+		add("Secret files, such as .env and private keys, are closed to you. Searches and git skip them.")
 	}
 	add("Read and search with your file tools. %s", p.commandHelp(s))
 	add("If something is denied, do not work around it: go on, and say what was left undone.")

@@ -86,7 +86,7 @@ func (p *policy) judgeCommand(s *scope, text string, powershell bool) verdict {
 			return v
 		}
 		if v.steps != nil {
-			steps[i].words = v.steps[0].words
+			steps[i].git = v.steps[0].git
 		}
 		whole.rule, whole.mayWrite = v.rule, whole.mayWrite || v.mayWrite
 	}
@@ -97,8 +97,8 @@ func (p *policy) judgeCommand(s *scope, text string, powershell bool) verdict {
 }
 
 func (p *policy) judgeFolder(s *scope, dir, folder string) verdict {
-	at, v := p.screen(s, dir, folder)
-	if v.allowed && !within(s.root, at.real) {
+	at, v := p.screen(s, dir, folder, true)
+	if v.allowed && !p.opens(s.root, at.real) && !within(s.repository, at.real) {
 		return deny("outside_workspace", "another workspaceRoot", "Commands run only in the workspace %q.", s.root)
 	}
 	return v
@@ -107,6 +107,9 @@ func (p *policy) judgeFolder(s *scope, dir, folder string) verdict {
 // judgeWords judges one simple command that runs in dir.
 func (p *policy) judgeWords(s *scope, dir string, words []string, powershell bool) verdict {
 	if v := p.screenDenied(words, 1); !v.allowed {
+		return v
+	}
+	if v := s.managed.screenWords(words); !v.allowed {
 		return v
 	}
 	mode, alone := p.modeOf(s), []step{{words: words}}
@@ -135,6 +138,8 @@ func (p *policy) judgeWords(s *scope, dir string, words []string, powershell boo
 	case !isTest:
 	case s.readOnly != nil:
 		return deny(s.readOnly.rule, s.readOnly.remedy, "Tests run the project's code, and this request is read-only. Say which tests should be run.")
+	case s.host.access(s.root) != accessWrite && !s.confined:
+		return denyByHost(s.root)
 	case mode == modeRead:
 		return denyByMode(mode, "Tests")
 	case !s.tests:
@@ -280,7 +285,7 @@ func (p *policy) screenOperand(s *scope, dir, word string, program bool) verdict
 		if path == "/dev/null" {
 			continue
 		}
-		at, v := p.screen(s, dir, path)
+		at, v := p.screen(s, dir, path, true)
 		if at.real == "" && !slices.Contains(pathNames(path), "..") {
 			continue // not a path at all
 		}

@@ -1,5 +1,5 @@
-// Read-only git. A command that passes is rewritten so that it runs no program
-// from git's configuration and prints no secret file.
+// Read-only git. A command that passes becomes a gitCall, which the bridge runs
+// itself, so that it starts no program and prints no secret file.
 
 package main
 
@@ -14,9 +14,6 @@ import (
 )
 
 const (
-	gitSafety = "--no-pager --no-optional-locks -c core.fsmonitor=false -c safe.bareRepository=explicit -c core.hooksPath=/dev/null"
-	gitHide   = ":(top,exclude,icase,glob)**/"
-
 	// Flags that show names, counts and messages, and no line of a file.
 	gitSummaryFlags = "--stat? --numstat --shortstat --summary --compact-summary --name-only --name-status --raw --diff-filter= " +
 		"-M? --find-renames? --no-renames --no-color --color? -z --relative -s --no-patch --abbrev? "
@@ -29,6 +26,18 @@ const (
 
 	gitNoPrograms = "--no-ext-diff --no-textconv --submodule=short"
 )
+
+// gitCall is a git command that has been judged.
+type gitCall struct {
+	dir       string
+	args      []string // the command and its flags
+	revisions []gitRevision
+	paths     []string // pathspecs
+	prints    bool     // it can print lines of files, so secret files must be left out
+}
+
+// gitRevision is a revision or a range, or a file in one. The index has no name.
+type gitRevision struct{ name, file string }
 
 type gitCommand struct {
 	flags string // as for parseArguments
@@ -48,7 +57,7 @@ func gitCommandFor(name string) (gitCommand, bool) {
 	case "log", "show":
 		return gitCommand{flags: gitSummaryFlags + gitHistoryFlags + gitPatchFlags + "--follow --quiet", added: gitNoPrograms + " --no-show-signature", prints: true}, true
 	case "blame":
-		return gitCommand{flags: "-L= -w -s -e -l -n -f --porcelain --line-porcelain --date= --show-email", added: "--no-textconv", prints: true}, true
+		return gitCommand{flags: "-L= -w -s -e -l -n -f --porcelain --line-porcelain --date= --show-email", added: "--no-textconv --no-ignore-revs-file", prints: true}, true
 	case "grep":
 		return gitCommand{flags: "-e= -r -n -i -w -v -l -L -c -h -H -o -I -E -F -P -W -p -A= -B= -C= --line-number --ignore-case --word-regexp --count " +
 			"--files-with-matches --name-only --fixed-strings --extended-regexp --cached --untracked --no-color --heading --break",
@@ -82,51 +91,62 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 	if !ok || !p.allowGit {
 		return v, false
 	}
-	out := strings.Fields("git " + gitSafety)
 	for len(rest) > 1 && slices.Contains([]string{"--no-pager", "-P", "--no-optional-locks", "-C"}, rest[0]) {
 		if rest[0] == "-C" {
-			if v = p.judgeFolder(s, dir, rest[1]); !v.allowed {
+			v = p.judgeFolder(s, dir, rest[1])
+			if !v.allowed {
 				return v, true
 			}
-			dir, rest, out = v.path, rest[1:], append(out, "-C", v.path)
+			dir, rest = v.path, rest[1:]
 		}
 		rest = rest[1:]
 	}
 	if len(rest) == 0 {
 		return v, false
 	}
-	command, ok := gitCommandFor(rest[0])
+	name, call := rest[0], &gitCall{dir: dir, args: rest}
+	allowed := verdict{allowed: true, rule: "read_only_git", steps: []step{{words: words, git: call}}}
+	if v := s.managed.screenWords(append([]string{"git"}, rest...)); !v.allowed {
+		return v, true
+	}
+	command, ok := gitCommandFor(name)
 	if !ok {
 		// With no table of its flags, an operator's entry must match exactly.
-		return allow("read_only_git"), listed(p.gitPrefixes, []step{{words: words}}, powershell)
+		return allowed, listed(p.gitPrefixes, []step{{words: words}}, powershell)
 	}
 	added := strings.Fields(command.added)
 	given := slices.DeleteFunc(slices.Clone(rest[1:]), func(word string) bool { return slices.Contains(added, word) })
 	if !slices.ContainsFunc(p.gitPrefixes, func(prefix string) bool {
-		_, ok := hasWords(append([]string{"git", rest[0]}, given...), prefix)
+		_, ok := hasWords(append([]string{"git", name}, given...), prefix)
 		return ok
 	}) {
 		return v, false
 	}
 	args, err := parseArguments(given, command.flags)
 	if err == nil {
-		err = checkGitFlags(rest[0], &command, &args)
+		err = checkGitFlags(name, &command, &args)
 	}
 	if err != nil {
 		// Where all is allowed, only what could print a secret is still refused.
-		return denyFlag(err), !p.unrestricted(s) || p.denySecrets && rest[0] != "branch"
+		return denyFlag(err), !p.unrestricted(s) || p.denySecrets && name != "branch"
 	}
 	top, bare := findRepo(dir)
-	if bare || top == "" && (command.prints || rest[0] == "diff") { // there, git diff compares any two files
+	if bare || top == "" && (command.prints || name == "diff") { // there, git diff compares any two files
 		return deny("command_not_allowed", "", "%q is not in a git work tree. Use your file tools.", dir), true
 	}
-	out = slices.Concat(out, s.controlsAt(cmp.Or(top, dir)).noFilters, rest[:1], added, args.flags)
-	if rest[0] == "branch" {
-		out = append(out, args.operands...)
-	} else if out, v = p.gitOperands(s, top, dir, rest[0], command, args, out); !v.allowed {
+	call.args, call.prints = slices.Concat([]string{name}, added, args.flags), command.prints
+	if name == "branch" {
+		call.args = append(call.args, args.operands...)
+		return allowed, true
+	}
+	paths, v := p.gitRevisions(s, call, command, args)
+	if v.allowed {
+		v = p.gitPaths(s, call, paths)
+	}
+	if !v.allowed {
 		return v, true
 	}
-	return verdict{allowed: true, rule: "read_only_git", steps: []step{{words: out}}}, true
+	return allowed, true
 }
 
 // checkGitFlags applies the rules that concern more than one word.
@@ -154,6 +174,8 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 		args.flags[merged] += "=" + commit
 	case name == "shortlog" && args.operands == nil && !args.hasAny("--all", "--branches", "--tags", "--remotes"):
 		args.operands = []string{"HEAD"} // or it would read its input
+	case name == "show" && args.hasAny("--all", "--branches", "--tags", "--remotes"):
+		return errors.New("a ref can name a secret file's content, so git show takes single revisions")
 	case command.prints && args.hasAny("--follow"):
 		return errors.New("the flag --follow could lead into a secret file")
 	case name == "branch" && len(args.operands)+len(args.paths) > 0 && !args.hasAny("--list", "--contains", "--merged", "--no-merged"):
@@ -166,117 +188,166 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 	return nil
 }
 
-// gitOperands judges the revisions and paths, and appends them to out.
-func (p *policy) gitOperands(s *scope, top, dir, name string, command gitCommand, args arguments, out []string) ([]string, verdict) {
-	var revisions, paths, excluded []string
+// gitRevisions puts the revisions among the operands into call, and returns the paths.
+func (p *policy) gitRevisions(s *scope, call *gitCall, command gitCommand, args arguments) ([]string, verdict) {
+	var paths []string
+	top := repoTop(call.dir)
 	for _, operand := range args.operands {
-		revision, file, named := strings.Cut(operand, ":")
-		switch {
-		case command.names || !command.revisions && args.paths == nil && (strings.HasPrefix(operand, ":!") || strings.HasPrefix(operand, ":(") ||
-			strings.ContainsAny(operand, "*?") || operand != "" && (filepath.IsAbs(operand) || exists(filepath.Join(dir, operand)))):
+		if command.names || !command.revisions && args.paths == nil && looksLikePath(call.dir, operand) {
 			paths = append(paths, operand)
 			continue
-		case named && (name != "show" && name != "ls-tree" || !plainTreePath(file)), !plainRevision(revision):
+		}
+		revision, file, named := strings.Cut(operand, ":")
+		takesFile := call.args[0] == "show" || call.args[0] == "ls-tree"
+		if operand == "" || !plainRevision(revision) || named && (!takesFile || strings.Contains(file, ":")) {
 			return nil, denyFlag(fmt.Errorf("%q is not a plain revision; paths go after --", operand))
-		case named:
+		}
+		if command.revisions { // it is about names, and prints nothing of a file
+			call.args = append(call.args, operand)
+			continue
+		}
+		if named {
 			from := top
 			if strings.HasPrefix(file, "./") || strings.HasPrefix(file, "../") {
-				from = dir
+				from = call.dir
 			}
-			if v := p.judgeRead(s, from, "./"+file); !v.allowed {
+			if v := p.judgeStored(s, from, "./"+file); !v.allowed {
 				return nil, v
 			}
-			if revision != "" {
-				operand = peel(revision) + ":" + file
-			}
-		case command.prints:
-			operand = peel(revision) // a blob or a tree would slip past the excludes
+			file = relative(top, filepath.Join(from, file))
 		}
-		revisions = append(revisions, operand)
+		call.revisions = append(call.revisions, gitRevision{revision, file})
 	}
-	wanted := paths[:0:0]
-	for _, path := range append(paths, args.paths...) {
+	return append(paths, args.paths...), allow("")
+}
+
+func looksLikePath(dir, operand string) bool {
+	return strings.HasPrefix(operand, ":!") || strings.HasPrefix(operand, ":(") || strings.ContainsAny(operand, "*?") ||
+		operand != "" && (filepath.IsAbs(operand) || exists(filepath.Join(dir, operand)))
+}
+
+// gitPaths judges the pathspecs, and puts them into call.
+func (p *policy) gitPaths(s *scope, call *gitCall, paths []string) verdict {
+	var excluded []string
+	name, top := call.args[0], repoTop(call.dir)
+	for _, path := range paths {
 		switch {
 		case strings.HasPrefix(path, ":!") || strings.HasPrefix(path, ":^") || strings.HasPrefix(path, ":(exclude)"):
 			excluded = append(excluded, path)
 		case path == ":/":
-			wanted = append(wanted, gitWholeScope(s.root, top, dir))
+			call.paths = append(call.paths, gitWholeScope(s, top, call.dir))
 		case strings.HasPrefix(path, ":"):
-			return nil, denyFlag(fmt.Errorf("the pathspec %q has magic", path))
+			return denyFlag(fmt.Errorf("the pathspec %q has magic", path))
 		default:
-			if v := p.judgeRead(s, dir, path); !v.allowed {
-				return nil, v
+			if v := p.judgeStored(s, call.dir, path); !v.allowed {
+				return v
 			}
-			wanted = append(wanted, path)
+			// With a path outside, git diff would compare any two files.
+			if at, _ := locate(call.dir, path); top != "" && !within(top, at.written) {
+				return deny("outside_workspace", "", "%q is outside the repository %q. Use your file tools.", path, top)
+			}
+			call.paths = append(call.paths, path)
 		}
 	}
 	switch {
-	case name == "blame" && (len(wanted) != 1 || excluded != nil):
-		return nil, denyFlag(errors.New("blame takes one file, after --"))
+	case name == "blame" && (len(call.paths) != 1 || excluded != nil):
+		return denyFlag(errors.New("blame takes one file, after --"))
 	case name == "blame":
-	case command.prints:
-		if v := p.judgeRead(s, dir, "."); !v.allowed {
-			return nil, v
+		call.prints = false // but for the file that was judged
+	case call.prints && p.isBroad(top) && p.isBroad(s.root):
+		return deny("secret_path", "pass the project's folder as workspaceRoot",
+			"The repository %q holds the home folder's settings, which are closed. Use your file tools.", top)
+	case call.prints:
+		if v := p.judgeRead(s, call.dir, "."); !v.allowed {
+			return v
 		}
-		if len(wanted) == 0 {
-			switch wanted = []string{gitWholeScope(s.root, top, dir)}; name {
-			case "grep":
-				wanted = []string{"."}
-			case "log", "show":
-				out = append(out, "--full-history", "--sparse") // or the paths would drop commits
+		if call.paths == nil && name == "grep" {
+			call.paths = []string{"."}
+		} else if call.paths == nil {
+			call.paths = []string{gitWholeScope(s, top, call.dir)}
+			if name != "diff" {
+				call.args = append(call.args, "--full-history", "--sparse") // or the paths would drop commits
 			}
 		}
-		for _, glob := range p.secretGlobs(top) {
-			excluded = append(excluded, gitHide+glob)
-		}
 	}
-	out = append(out, revisions...)
-	if len(wanted)+len(excluded) > 0 {
-		out = slices.Concat(out, []string{"--"}, wanted, excluded)
-	}
-	return out, allow("")
+	call.paths = append(call.paths, excluded...)
+	return allow("")
 }
 
-// gitWholeScope is the pathspec for all of the repository that is in the workspace.
-func gitWholeScope(root, top, dir string) string {
-	if within(root, top) {
+// gitExcludes returns the pathspecs that leave the secret files of the
+// repository at top out, in every version.
+func (p *policy) gitExcludes(s *scope, top string) ([]string, error) {
+	dir := top
+	if !within(cmp.Or(s.repository, s.root), top) && within(top, s.root) {
+		dir = s.root
+	}
+	found, err := p.closedBelow(s, dir)
+	var specs []string
+	for _, path := range found.closed {
+		if path == top {
+			return nil, errors.New("a secret name links to the whole repository")
+		}
+		if s.secrets.match(path, false) == nil {
+			specs = append(specs, ":(top,exclude,literal)"+relative(top, path))
+		}
+	}
+	for _, rule := range s.secrets.rules {
+		specs = append(specs, rule.pathspecs(top, append(found.templates, ".env.example"))...)
+	}
+	return specs, err
+}
+
+// pathspecs spells the rule for git, sparing the templates of these names.
+func (r *secretRule) pathspecs(top string, templates []string) []string {
+	const hide = ":(top,exclude,icase,glob)"
+	globs := []string{"**/" + strings.Join(r.names, "/")}
+	// A pattern that begins above the repository yields what is left of it.
+	for i := 1; i < len(r.names); i++ {
+		if matchWhole(append([]string{"**"}, r.names[:i]...), foldedNames(top)) {
+			from := i
+			if r.names[i-1] == "**" {
+				from--
+			}
+			globs = append(globs, strings.Join(r.names[from:], "/"))
+		}
+	}
+	var specs, spared []string
+	for _, glob := range globs {
+		if !r.filesOnly() {
+			specs = append(specs, hide+glob+"/**")
+		}
+	}
+	for _, name := range templates {
+		wild := r.wildPart(name)
+		if r.endsAt([]string{name}) && r.isTemplate(name) && strings.Trim(wild, strings.ToLower(base64Digits)+"._-") == "" {
+			spared = append(spared, wild)
+		}
+	}
+	if spared != nil {
+		globs = globsExcept("**/"+r.head, spared)
+		for i := range globs {
+			globs[i] += r.tail
+		}
+	}
+	for _, glob := range globs {
+		specs = append(specs, hide+glob)
+	}
+	return specs
+}
+
+// gitWholeScope is the pathspec for all of the repository that may be read.
+func gitWholeScope(s *scope, top, dir string) string {
+	if within(cmp.Or(s.repository, s.root), top) {
 		return ":/"
 	}
-	up, _ := filepath.Rel(dir, root)
+	up, _ := filepath.Rel(dir, s.root)
 	return filepath.ToSlash(up)
 }
 
 func plainRevision(revision string) bool {
 	return !strings.ContainsFunc(revision, func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._/-+#~^@{}!", r)
-	}) && strings.Count(revision, "{") == strings.Count(revision, "}") && !strings.Contains(revision, "{/")
-}
-
-// plainTreePath reports whether git takes what follows REV: for just that path.
-// It first tries the whole as a range, or as the output of git describe, whose
-// "-g" and digits can name any object.
-func plainTreePath(path string) bool {
-	lower := strings.ToLower(path)
-	id := lower[strings.LastIndex(lower, "-g")+1:]
-	described := strings.Contains(lower, "-g") && len(id) > 4 && strings.Trim(id[1:], "0123456789abcdef") == ""
-	for strings.HasPrefix(path, "../") {
-		path = path[len("../"):]
-	}
-	return !described && !strings.ContainsAny(path, ":^~{") && !strings.Contains(path, "..")
-}
-
-// peel makes each end of a revision or range resolve to a commit, or fail.
-func peel(revision string) string {
-	for _, dots := range []string{"...", ".."} {
-		if from, to, ok := strings.Cut(revision, dots); ok {
-			return peel(from) + dots + peel(to)
-		}
-	}
-	const emptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-	if revision == "" || revision == emptyTree || slices.ContainsFunc([]string{"^!", "^@", "^-"}, func(end string) bool { return strings.HasSuffix(revision, end) }) {
-		return revision // those endings apply to commits only
-	}
-	return revision + "^{commit}"
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._/-+#~^@{}! ", r)
+	})
 }
 
 // screenGit judges git where any command is allowed, and we do not rewrite it.

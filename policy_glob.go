@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -14,14 +15,19 @@ const maxGlobVariants = 256
 // matchGlob reports whether pattern matches the first names of a path. So a
 // pattern that matches a folder covers all that is in it.
 func matchGlob(pattern, names []string) bool {
+	return matchWhole(append(slices.Clip(pattern), "**"), names)
+}
+
+// matchWhole reports whether pattern matches all the names of a path.
+func matchWhole(pattern, names []string) bool {
 	// Only the last ** seen needs retrying, which keeps this quadratic at worst.
 	star, retry := -1, 0
-	for p, n := 0, 0; p < len(pattern); {
+	for p, n := 0, 0; p < len(pattern) || n < len(names); {
 		switch {
-		case pattern[p] == "**":
+		case p < len(pattern) && pattern[p] == "**":
 			star, retry = p, n
 			p++
-		case n < len(names) && matchName(pattern[p], names[n]):
+		case p < len(pattern) && n < len(names) && matchName(pattern[p], names[n]):
 			p++
 			n++
 		case star >= 0 && retry < len(names):
@@ -60,9 +66,20 @@ func matchesAny(patterns []string, path string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return matchGlob(anyDepth(pattern), names) })
 }
 
-// foldedNames goes through upper case, since file systems take ſ for s.
-func foldedNames(path string) []string {
-	return pathNames(strings.ToLower(strings.ToUpper(path)))
+func foldedNames(path string) []string { return pathNames(fold(path)) }
+
+// fold goes through upper case, since file systems take ſ for s.
+func fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+
+// literalGlob returns a pattern that matches path. What a glob would take for
+// more than a character becomes ?, which every reader of globs understands.
+func literalGlob(path string) string {
+	return strings.Map(func(r rune) rune {
+		if strings.ContainsRune(`*[]{}\`, r) {
+			return '?'
+		}
+		return r
+	}, filepath.ToSlash(path))
 }
 
 // expandGlob checks a pattern and spells out its {a,b} groups, which git lacks.
@@ -95,8 +112,8 @@ func expandGlob(pattern string) ([]string, error) {
 }
 
 // globsExcept returns globs that together match every name that starts with
-// prefix, except prefix followed by one of the spared words. Neither git nor
-// ripgrep can take a file back once a pattern has left it out.
+// prefix, except prefix followed by one of the spared words. Git cannot
+// take a file back once a pattern has left it out.
 func globsExcept(prefix string, spared []string) []string {
 	var globs []string
 	if !slices.Contains(spared, "") {
@@ -115,7 +132,11 @@ func globsExcept(prefix string, spared []string) []string {
 	if letters == "" {
 		return append(globs, prefix+"?*")
 	}
-	globs = append(globs, prefix+"[!"+letters+"]*")
+	class := letters
+	if strings.Contains(letters, "-") { // last, or it would make a range
+		class = strings.ReplaceAll(letters, "-", "") + "-"
+	}
+	globs = append(globs, prefix+"[!"+class+"]*")
 	for _, letter := range letters {
 		globs = append(globs, globsExcept(prefix+string(letter), rests[letter])...)
 	}

@@ -15,6 +15,7 @@ import (
 type step struct {
 	words []string
 	op    string
+	git   *gitCall // set if the bridge is to run it
 }
 
 func splitCommand(text string, powershell bool) ([]step, error) {
@@ -113,6 +114,9 @@ func cutWord(text string, powershell bool) (word, rest string, err error) {
 func joinCommand(steps []step, powershell bool) string {
 	var parts []string
 	for _, s := range steps {
+		if powershell && s.git != nil {
+			parts = append(parts, "&") // the relay's path may need quotes, which would make it a string
+		}
 		for i, word := range s.words {
 			plain := word != "" && !strings.ContainsFunc(word, func(r rune) bool {
 				return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-./=:", r)
@@ -194,4 +198,17 @@ func parseArguments(words []string, known string) (arguments, error) {
 
 func (a arguments) hasAny(names ...string) bool {
 	return slices.ContainsFunc(a.names, func(name string) bool { return slices.Contains(names, name) })
+}
+
+// unsetCommand returns what takes the variables from the command that follows it.
+func unsetCommand(names []string, powershell bool) string {
+	var words []string
+	for _, name := range names {
+		if powershell {
+			words = append(words, joinCommand([]step{{words: []string{"Remove-Item", "-LiteralPath", "Env:" + name}}}, true))
+		} else {
+			words = append(words, joinCommand([]step{{words: []string{"unset", name}}}, false))
+		}
+	}
+	return strings.Join(append(words, ""), "; ")
 }

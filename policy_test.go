@@ -16,7 +16,10 @@ func (w *world) judgeIn(settings ...string) (*policy, *scope) {
 	w.t.Helper()
 	cfg, err := loadConfig(slices.Concat(w.environ(), []string{"COPILOT_ACP_WORKSPACE=" + w.ws}, settings))
 	check(w.t, err)
-	return &cfg.policy, &scope{root: w.ws, ask: true, extraDirs: cfg.policy.operatorDirs, controlsAt: func(string) controls { return controls{} }}
+	s := &scope{root: w.ws, ask: true, extraDirs: cfg.policy.operatorDirs}
+	s.controlsAt = func(string) ([]string, error) { return nil, nil }
+	cfg.policy.limit(s, nil, managedRules{})
+	return &cfg.policy, s
 }
 
 // ruleOf gives "" for what is allowed.
@@ -108,7 +111,7 @@ func TestPolicySettings(t *testing.T) {
 		}
 	}
 	p, s := w.judgeIn("COPILOT_ACP_APPROVAL_MODE=deny-by-default", "COPILOT_ACP_COMMAND_ALLOWLIST=git diff")
-	wantText(t, commandToRun(run("git diff"), p.judge(s, run("git diff"))), gitHide+".env")
+	same(t, p.judge(s, run("git diff")).steps[0].git.prints, true)
 	p, s = w.judgeIn("PERMISSION_POLICY=first", "COPILOT_ACP_APPROVAL_MODE=strict")
 	same(t, ruleOf(p.judge(s, run("touch x"))), "command_not_allowed")
 }
@@ -167,7 +170,7 @@ func TestPowerShellAndWindowsPaths(t *testing.T) {
 	} {
 		a, got := action{actPowerShell, command}, ""
 		if v := p.judge(s, a); v.allowed {
-			got = commandToRun(a, v)
+			got = joinCommand(v.steps, true)
 		}
 		same(t, got, want)
 	}
@@ -292,7 +295,7 @@ func FuzzGlob(f *testing.F) {
 	for _, seed := range [][2]string{{"**/a/**/b", "x/a/y/a/b"}, {"*.{go,md}", "a.md"}, {"[!a]?", "bc"}, {"a/**", "a"}, {"{a,{b,c}", "example"}, {"[", "exampl"}, {"**/**/x", "samples"}} {
 		f.Add(seed[0], seed[1])
 	}
-	spared := globsExcept(".env.", sparedEnvs)
+	spared := globsExcept(".env.", templateMarks)
 	f.Fuzz(func(t *testing.T, pattern, path string) {
 		if len(pattern)+len(path) > 60 {
 			return
@@ -302,7 +305,7 @@ func FuzzGlob(f *testing.F) {
 			same(t, matchGlob(pathNames(variant), pathNames(path)), slowGlob(pathNames(variant), pathNames(path)))
 		}
 		for _, name := range pathNames(path) {
-			same(t, slices.ContainsFunc(spared, func(glob string) bool { return matchName(glob, ".env."+name) }), !slices.Contains(sparedEnvs, name))
+			same(t, slices.ContainsFunc(spared, func(glob string) bool { return matchName(glob, ".env."+name) }), !slices.Contains(templateMarks, name))
 		}
 	})
 }

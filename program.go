@@ -1,8 +1,12 @@
-// The program's name, version and exit statuses.
+// What every file may use: the program's name and version, and its exit statuses.
 
 package main
 
-import "runtime/debug"
+import (
+	"maps"
+	"runtime/debug"
+	"slices"
+)
 
 const (
 	programName = "copilot-acp-mcp-bridge"
@@ -24,3 +28,5 @@ func version() string {
 	}
 	return release
 }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

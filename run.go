@@ -92,7 +92,7 @@ func (r *run) reserve() (err error) {
 		return rpcErrorf(codeInvalidParams, "sessionId continues a session, while freshSession and this strategy open new ones: pass only one")
 	}
 	if a.SessionID == "" {
-		if request.root, err = r.bridge.workspace(a.WorkspaceRoot); err != nil {
+		if request.root, err = r.bridge.workspace(a); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ func (r *run) execute(ctx context.Context) error {
 }
 
 func (r *run) newChangeSet(root string) *changeSet {
-	return newChangeSet(r.id, gitRepo{r.bridge.cfg, root}, &r.bridge.claims)
+	return newChangeSet(r.id, newGit(r.bridge.cfg, root), &r.bridge.claims)
 }
 
 // turn is one prompt, and where it goes.
@@ -165,11 +165,17 @@ func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	})
 	defer limit.Stop()
 	w := &watch{ctx: ctx, abort: abort, runID: r.id, scope: t.scope, changes: t.changes, hooked: t.lease.session.hooked}
+	report := t.lease.session.report
+	w.recheck = func() error { return newSessionCheck(cfg, t.scope, r.scope.root).run(report, "") }
 	end := r.bridge.guard.begin(id, w)
 	short := strings.NewReplacer(t.scope.root+string(filepath.Separator), "")
 	// Our words come first, or a prompt that starts with / would run as a command.
 	out, err := t.lease.prompt(ctx, cfg.policy.briefing(t.scope)+"\n\n"+t.text, acpWatcher{
-		started: func(call acpToolCall) { r.report(short.Replace(call.Title)) }, completed: w.completed, permit: w.permit, abort: abort})
+		started: func(call acpToolCall) {
+			w.tally.announce(call.Input)
+			r.report(short.Replace(call.Title))
+		},
+		ended: w.toolEnded, permit: w.permit, abort: abort})
 	end()
 
 	for i, call := range out.toolCalls {
@@ -177,18 +183,18 @@ func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	}
 	out.model = t.lease.session.model
 	r.absorb(out, w.denials, t.lease)
-	report := turnReport{out.answer, w.denials, w.viewed}
+	done := turnReport{out.answer, w.denials, w.viewed}
 	switch {
 	case err != nil:
-		return report, err
+		return done, err
 	case out.failure != nil:
-		return report, out.failure
+		return done, out.failure
 	case w.rejected != nil:
-		return report, blocked(*w.rejected)
+		return done, blocked(*w.rejected)
 	case out.stopReason != "end_turn":
-		return report, fail("stopped_early", "What it said until then is below. Ask it to go on, or ask for less.", "Copilot stopped before the end, for the reason %q.", out.stopReason)
+		return done, fail("stopped_early", "What it said until then is below. Ask it to go on, or ask for less.", "Copilot stopped before the end, for the reason %q.", out.stopReason)
 	}
-	return report, nil
+	return done, nil
 }
 
 func blocked(d denial) *failure {
@@ -262,6 +268,15 @@ func (r *run) finish(err error) {
 		r.edits, unread = c.edits()
 		for _, e := range r.edits {
 			changed = append(changed, describeChange(c.git.dir, e.path, e.before.exists, e.after.exists))
+		}
+		var steering []string
+		for _, file := range changed {
+			if matchesAny(steeringPatterns, file.Path) {
+				steering = append(steering, file.Path)
+			}
+		}
+		if steering != nil {
+			r.notice("These changed files steer later agents, so read their diff: %s", jsonText(steering))
 		}
 		var known bool
 		if others, known = c.others(r.bridge.ctx); !known {

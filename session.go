@@ -36,10 +36,11 @@ type session struct {
 	models      []string
 
 	// Owned by the lease at the head of the queue.
-	on              *process
-	onOptions       options
-	info            *acpSession
-	checked, hooked bool
+	on        *process
+	onOptions options
+	info      *acpSession
+	report    string // its answer to /env, once it is set up
+	hooked    bool
 }
 
 // sessionRequest is what a call asks for.

@@ -58,13 +58,14 @@ func (l *lease) update(change func()) {
 
 // connect makes sure that the lease holds a working process.
 func (l *lease) connect(ctx context.Context) (err error) {
-	if l.process != nil && l.process.usable() {
+	path := l.sessions.cfg.policy.searchPathFor(cmp.Or(l.session.root, l.sessions.cfg.workspace))
+	if l.process != nil && l.process.usable() && l.process.path == path {
 		return nil
 	}
 	if l.process != nil {
 		l.sessions.pool.release(l.process)
 	}
-	l.process, err = l.sessions.pool.acquire(ctx, l.options)
+	l.process, err = l.sessions.pool.acquire(ctx, l.options, path)
 	return err
 }
 
@@ -94,7 +95,7 @@ func (l *lease) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.on, s.onOptions, s.info, s.checked = l.process, l.options, info, false
+	s.on, s.onOptions, s.info, s.report = l.process, l.options, info, ""
 	l.update(func() {
 		if s.id != info.ID {
 			s.id, s.opened, s.prompts = info.ID, time.Now(), 0
@@ -121,17 +122,14 @@ func (l *lease) configure(ctx context.Context) error {
 	return agent.selectAgent(ctx, info, l.options.agent)
 }
 
-// prepare opens the session and, before its first prompt, checks what it has
+// prepare opens the session and checks what it has
 // loaded. origin is the folder whose trust counts.
 func (l *lease) prepare(ctx context.Context, sc *scope, origin string) error {
 	if err := l.open(ctx); err != nil {
 		return err
 	}
 	s, cfg := l.session, l.sessions.cfg
-	var err error
-	if !s.checked {
-		err = l.check(ctx, origin)
-	}
+	err := l.check(ctx, sc, origin)
 	if err == nil && !s.hooked && (cfg.policy.needsHook(sc) || cfg.skipsRequests()) {
 		err = fail("guard_failed", "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, or ask who manages Copilot about allowManagedHooksOnly. "+
 			"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
@@ -143,20 +141,30 @@ func (l *lease) prepare(ctx context.Context, sc *scope, origin string) error {
 	return err
 }
 
-func (l *lease) check(ctx context.Context, origin string) error {
-	s, agent, guard := l.session, l.process.agent, l.sessions.guard
-	dir, err := guard.private()
+func (l *lease) check(ctx context.Context, sc *scope, origin string) error {
+	s, agent, cfg := l.session, l.process.agent, l.sessions.cfg
+	dir, err := l.sessions.guard.private()
 	if err != nil {
 		return err
 	}
-	report, err := agent.environment(l.sessions.pool.ctx, s.id)
+	// The list stands while the files do, so a later prompt needs only the walk.
+	report := s.report
+	if report == "" {
+		report, err = agent.environment(l.sessions.pool.ctx, s.id)
+	}
 	if err != nil {
 		return err
 	}
-	check := newSessionCheck(l.sessions.cfg, s.root, origin)
+	managed, err := cfg.managedRules() // Copilot has fetched them by now
+	if err != nil {
+		return err
+	}
+	cfg.policy.limit(sc, sc.host, managed)
+	check := newSessionCheck(cfg, sc, origin)
 	err = check.run(report, dir.plugin)
 	first, _ := l.process.stamps.LoadOrStore(s.root, check.stamp.String())
-	if s.hooked = check.hooked; err != nil {
+	s.hooked, sc.loaded = check.hooked, check.loaded
+	if err != nil {
 		return err
 	}
 	if first != check.stamp.String() {
@@ -167,13 +175,16 @@ func (l *lease) check(ctx context.Context, origin string) error {
 		if err := l.open(ctx); err != nil {
 			return err
 		}
-		return l.check(ctx, origin)
+		return l.check(ctx, sc, origin)
+	}
+	if check.missing != nil || s.report != "" {
+		return check.missing
 	}
 	// Only now, since choosing an agent can start its MCP servers.
 	if err := l.configure(ctx); err != nil {
 		return err
 	}
-	s.checked = true
+	s.report = report
 	return nil
 }
 

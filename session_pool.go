@@ -28,6 +28,7 @@ type pool struct {
 
 type process struct {
 	model, effort string
+	path          string // its PATH
 
 	ready chan struct{} // closed when agent or err is set
 	agent *acpAgent
@@ -50,15 +51,17 @@ func (p *process) usable() bool {
 }
 
 // acquire returns a started process, which the caller must release.
-func (p *pool) acquire(ctx context.Context, o options) (*process, error) {
+func (p *pool) acquire(ctx context.Context, o options, path string) (*process, error) {
 	p.mu.Lock()
 	if p.ctx.Err() != nil {
 		p.mu.Unlock()
 		return nil, errCancelled
 	}
-	at := slices.IndexFunc(p.processes, func(c *process) bool { return c.model == o.model && c.effort == o.effort && c.usable() })
+	at := slices.IndexFunc(p.processes, func(c *process) bool {
+		return c.model == o.model && c.effort == o.effort && c.path == path && c.usable()
+	})
 	if at < 0 {
-		at, p.processes = len(p.processes), append(p.processes, p.start(o))
+		at, p.processes = len(p.processes), append(p.processes, p.start(o, path))
 	}
 	c := p.processes[at]
 	if c.users++; c.idle != nil {
@@ -108,11 +111,11 @@ func (p *pool) retireLocked(c *process) {
 
 // start runs a process's whole life in the background. That belongs to no one
 // call, so a caller that gives up does not fail the others.
-func (p *pool) start(o options) *process {
+func (p *pool) start(o options, path string) *process {
 	ctx, end := context.WithCancel(p.ctx)
-	c := &process{model: o.model, effort: o.effort, ready: make(chan struct{}), end: end}
+	c := &process{model: o.model, effort: o.effort, path: path, ready: make(chan struct{}), end: end}
 	p.alive.Go(func() {
-		c.agent, c.err = p.launch(ctx, o)
+		c.agent, c.err = p.launch(ctx, o, path)
 		close(c.ready)
 		if c.err == nil {
 			select {
@@ -128,7 +131,7 @@ func (p *pool) start(o options) *process {
 	return c
 }
 
-func (p *pool) launch(ctx context.Context, o options) (*acpAgent, error) {
+func (p *pool) launch(ctx context.Context, o options, searchPath string) (*acpAgent, error) {
 	paths, err := findCopilot(p.cfg.copilotBin, p.cfg.getenv)
 	if err != nil {
 		return nil, err
@@ -138,6 +141,7 @@ func (p *pool) launch(ctx context.Context, o options) (*acpAgent, error) {
 		return nil, err
 	}
 	args, env := dir.launch(p.cfg)
+	env = append(env, "PATH="+searchPath) // Copilot runs git by itself
 	if o.model != "" {
 		args = append(args, "--model", o.model)
 	}

@@ -101,7 +101,7 @@ func (r *run) editChunk(ctx context.Context, c *chunk, s scope, changes *changeS
 		if !filepath.IsAbs(name) {
 			name = filepath.Join(s.root, name)
 		}
-		paths, s.targets = append(paths, name), append(s.targets, target{base: name})
+		paths, s.targets = append(paths, name), append(s.targets, target{base: name, file: true})
 	}
 	t := turn{r.lease, &s, changes, "This is one part of a larger change; other files are handled separately. " + editPrompt(r.args, listPaths(s.root, paths))}
 	if r.args.freshChunks() {

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -35,7 +34,10 @@ func (r *run) editInCopies(ctx context.Context, chunks []chunk) error {
 		return err
 	}
 	top := repoTop(r.scope.root)
-	files, err := gitRepo{r.bridge.cfg, top}.files(ctx, ".")
+	files, err := newGit(r.bridge.cfg, top).files(ctx, ".")
+	if err == nil {
+		err = r.lease.prepare(ctx, r.scope, r.scope.root) // for the organisation's rules, which say what is copied
+	}
 	if err != nil {
 		return err
 	}
@@ -51,7 +53,9 @@ func (r *run) editInCopies(ctx context.Context, chunks []chunk) error {
 	}
 	close(queue)
 	slices.Sort(files)
-	files = slices.DeleteFunc(slices.Compact(files), func(name string) bool { return r.bridge.cfg.policy.secretPattern(filepath.Join(top, name)) != "" })
+	files = slices.DeleteFunc(slices.Compact(files), func(name string) bool {
+		return r.bridge.cfg.policy.secretOf(r.scope, true, filepath.Join(top, name)) != nil
+	})
 
 	r.report("Copying the workspace")
 	workers := min(cmp.Or(r.args.MaxParallel, 4), len(chunks))
@@ -92,7 +96,7 @@ func (r *run) editInCopy(ctx context.Context, top string, files []string, queue 
 	defer os.RemoveAll(copyTop)
 	s := *r.scope
 	s.root, s.confined = filepath.Join(copyTop, relative(top, r.scope.root)), true
-	if err := cmp.Or(copyWorkTree(ctx, gitRepo{r.bridge.cfg, top}, copyTop, files), os.MkdirAll(s.root, 0o777)); err != nil {
+	if err := cmp.Or(copyWorkTree(ctx, newGit(r.bridge.cfg, top), copyTop, files), os.MkdirAll(s.root, 0o777)); err != nil {
 		return nil, err
 	}
 	changes := r.newChangeSet(s.root)
@@ -124,7 +128,7 @@ func copyWorkTree(ctx context.Context, source gitRepo, dest string, files []stri
 		return err
 	}
 	if head, err := source.commit(ctx, "HEAD"); err == nil {
-		if _, err := (gitRepo{source.cfg, dest}).output(ctx, "read-tree", head); err != nil {
+		if _, err := source.in(dest).output(ctx, "read-tree", head); err != nil {
 			return err
 		}
 	}
@@ -160,22 +164,4 @@ func copyFiles(ctx context.Context, source, dest string, files []string) error {
 		}
 	}
 	return nil
-}
-
-func copyFile(from, to string, mode fs.FileMode) error {
-	if mode&fs.ModeSymlink != 0 {
-		link, err := os.Readlink(from)
-		return cmp.Or(err, os.Symlink(link, to))
-	}
-	in, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := os.Create(to)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return cmp.Or(err, out.Chmod(mode), out.Close())
 }

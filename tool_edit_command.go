@@ -4,9 +4,9 @@ package main
 
 import (
 	"context"
+	"io"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"time"
 )
 
@@ -14,6 +14,7 @@ import (
 type testCommand struct {
 	dir   string
 	words []string
+	git   *gitCall
 }
 
 type testResult struct {
@@ -45,7 +46,7 @@ func (r *run) checkTest() (*testCommand, error) {
 	if !v.allowed {
 		return nil, r.refuse("testCommand", a, v)
 	}
-	test.words = steps[0].words
+	test.words, test.git = steps[0].words, steps[0].git
 	if program := test.words[0]; len(pathNames(program)) > 1 && !filepath.IsAbs(program) {
 		test.words[0] = filepath.Join(test.dir, program) // the edit may yet create it
 	} else if _, err := exec.LookPath(program); err != nil {
@@ -60,8 +61,14 @@ func (r *run) runTest(ctx context.Context, test *testCommand) error {
 	r.report("Running " + r.args.TestCommand)
 	r.changes.expectOthers(ctx)
 	output := &excerpt{headSize: 1500, tailSize: 3000}
-	cmd := exec.Command(test.words[0], test.words[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = test.dir, cfg.childEnv(append(slices.Clip(copilotTokens), "COPILOT_PROVIDER_")...), output, output
+	words := test.words
+	if test.git != nil {
+		words = r.bridge.guard.relay(nil, func(stdout, stderr io.Writer) int {
+			return relayGit(ctx, cfg, r.scope, test.git, stdout, stderr)
+		})
+	}
+	cmd := exec.Command(words[0], words[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = test.dir, cfg.commandEnv(), output, output
 	child, err := startChild(cmd)
 	if err != nil {
 		return err

@@ -64,12 +64,12 @@ func healthAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
 func (b *bridge) checkHealth(ctx context.Context, a *toolArgs, h *healthReport) {
 	p := &b.cfg.policy
 	settings := h.check("settings", cmp.Or(b.configErr, b.cfg.checkAuditLog()), "%s %s, approval mode %s", programName, version(), p.mode)
-	gitVersion, err := gitRepo{cfg: b.cfg}.output(ctx, "--version")
+	gitVersion, err := newGit(b.cfg, b.cfg.workspace).in("").output(ctx, "--version")
 	h.check("git", err, "%s", strings.TrimSpace(gitVersion))
 	if !settings {
 		return
 	}
-	root, err := b.workspace(a.WorkspaceRoot)
+	root, err := b.workspace(a)
 	about := "a git repository"
 	if repoTop(root) == "" {
 		about = "not in git: reviews of a diff and parallel_worktrees need that"
@@ -101,7 +101,7 @@ func (b *bridge) checkHealth(ctx context.Context, a *toolArgs, h *healthReport) 
 func versionAnswer(b *bridge, _ *toolArgs) (mcpWork, error) {
 	return func(ctx context.Context, _ func(string)) mcpResult {
 		report := object{"bridge": version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH, "mcpProtocols": mcpVersions()}
-		if process, err := b.pool.acquire(ctx, b.cfg.defaults); err != nil {
+		if process, err := b.pool.acquire(ctx, b.cfg.defaults, b.cfg.policy.searchPathFor(b.cfg.workspace)); err != nil {
 			report["copilotError"] = asFailure(err)
 		} else {
 			defer b.pool.release(process)

@@ -50,6 +50,15 @@ func reviewFlow(ctx context.Context, r *run) error {
 		if err := subject.gather(ctx, strings.TrimSpace(r.args.DiffTarget)); err != nil {
 			return err
 		}
+		// The organisation's rules say what may be sent, and Copilot fetches them as it starts.
+		if known := r.scope.secrets; subject.diff.Len() > 0 {
+			if err := r.lease.prepare(ctx, r.scope, r.scope.root); err != nil {
+				return err
+			}
+			if known != r.scope.secrets {
+				return reviewFlow(ctx, r)
+			}
+		}
 		r.record(func(res *result) { res.Omitted = subject.omitted })
 		if subject.diff.Len() == 0 {
 			r.answers = []string{"Nothing to review in " + subject.title + ". No prompt was sent."}
@@ -105,10 +114,7 @@ func reviewFlow(ctx context.Context, r *run) error {
 	return nil
 }
 
-func steersCopilot(path string) bool {
-	return matchesAny([]string{"AGENTS.md", "CLAUDE.md", "GEMINI.md", "copilot-instructions.md", "*.instructions.md", ".github/instructions",
-		".github/agents", ".github/skills", ".github/hooks", ".github/copilot", ".claude", ".agents"}, path)
-}
+func steersCopilot(path string) bool { return matchesAny(steeringPatterns, path) }
 
 // parseFindings reads the last block that mentions findings. An earlier one
 // does not stand in for it: the model may have quoted that from the diff.

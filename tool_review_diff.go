@@ -188,7 +188,7 @@ func (s *reviewSubject) wanted(name string) bool {
 }
 
 func (s *reviewSubject) readable(name string) verdict {
-	return s.run.bridge.cfg.policy.judgeRead(s.run.scope, s.git.dir, name)
+	return s.run.bridge.cfg.policy.judgeStored(s.run.scope, s.git.dir, name)
 }
 
 func (s *reviewSubject) omit(name, reason string) {

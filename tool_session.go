@@ -96,12 +96,12 @@ func sessionAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
 }
 
 func statusAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
-	root, err := b.workspace(a.WorkspaceRoot)
+	root, err := b.workspace(a)
 	return immediately(asJSON(b.sessions.status(root))), err
 }
 
 func resetAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
-	root, err := b.workspace(a.WorkspaceRoot)
+	root, err := b.workspace(a)
 	if err != nil {
 		return nil, err
 	}

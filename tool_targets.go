@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 const maxNamedTargets = 200
@@ -70,11 +72,23 @@ func parseTarget(root, entry string) ([]target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if targets = append(targets, target{at.real, glob}); at.entry != at.real && isFile(at.real) {
-			targets = append(targets, target{base: at.entry})
+		targets = append(targets, target{at.real, glob, isFile(at.real) || namesFiles(glob)})
+		if at.entry != at.real && isFile(at.real) {
+			targets = append(targets, target{base: at.entry, file: true})
 		}
 	}
 	return targets, nil
+}
+
+// namesFiles reports whether a glob ends in a file's extension, as *.txt and *.*
+// do, and *.Tests and v1.2 do not.
+func namesFiles(glob []string) bool {
+	if glob == nil {
+		return false
+	}
+	last := glob[len(glob)-1]
+	extension := path.Ext(last)
+	return extension != last && len(extension) > 1 && !unicode.IsUpper(rune(extension[1])) && !unicode.IsDigit(rune(extension[1]))
 }
 
 // filesOf returns the files that a target stands for now. A plain name stands
@@ -93,7 +107,7 @@ func (r *run) filesOf(ctx context.Context, t target) ([]string, error) {
 		}
 	}
 	if repoTop(t.base) != "" {
-		names, err := gitRepo{r.bridge.cfg, t.base}.files(ctx, ".")
+		names, err := newGit(r.bridge.cfg, t.base).files(ctx, ".")
 		for _, name := range slices.Compact(names) {
 			keep(filepath.Join(t.base, name))
 		}
@@ -121,7 +135,7 @@ func (r *run) targetNames(ctx context.Context, targets []target) (string, error)
 		if err != nil {
 			return "", err
 		}
-		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return r.bridge.cfg.policy.secretPattern(path) != "" })...)
+		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return r.scope.secrets.match(path, true) != nil })...)
 	}
 	return listPaths(r.scope.root, paths), nil
 }

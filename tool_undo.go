@@ -25,6 +25,11 @@ func undoFlow(_ context.Context, r *run) error {
 	if cause := r.bridge.cfg.policy.readOnlyCause(r.tool, r.args, r.scope.root); cause != nil {
 		return r.refuse(r.tool.name, action{actWrite, done.edits[0].path}, *cause)
 	}
+	for _, e := range done.edits {
+		if r.args.host.access(e.path) != accessWrite {
+			return r.refuse(r.tool.name, action{actWrite, e.path}, denyByHost(e.path))
+		}
+	}
 	r.changes = r.newChangeSet(r.scope.root)
 	if err := r.changes.apply(reversed(done.edits), "Undo later runs first, or revert by hand from the run's diff. A run that is undone already needs nothing."); err != nil {
 		return err

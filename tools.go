@@ -21,6 +21,7 @@ const (
 type tool struct {
 	name, doc string
 	readOnly  bool // it changes no file
+	forgets   bool // but it ends runs, or drops a session's context
 	prompts   bool // it takes the common parameters, and a place in a session
 	params    []param
 
@@ -50,8 +51,9 @@ type toolArgs struct {
 	MaxFixAttempts, ChunkSize, MaxParallel                          int
 	RunID, Cursor, Action, Reason                                   string
 
-	caller       caller
-	hostReadOnly bool
+	caller caller
+	roots  []string // the client's folders, its main one first
+	host   *hostLimits
 }
 
 func required(p param) param {
@@ -69,7 +71,7 @@ func toolTable() []*tool {
 	oneOf := func(name, doc string, enum ...string) param {
 		return param{name: name, kind: "string", enum: enum, doc: doc}
 	}
-	root := text("workspaceRoot", "Absolute path of the project. Default: the server's folder.")
+	root := text("workspaceRoot", "Absolute path of the project. Default: the client's current project.")
 	wait := number("waitMs", 0, math.MaxInt32, "How long to wait before returning status running. Best left out.")
 	runID := text("runId", "From an earlier result.")
 	edit := []param{
@@ -121,11 +123,11 @@ func toolTable() []*tool {
 			params: []param{required(runID), wait, text("cursor", "The nextCursor of the page before.")}},
 		{name: "copilot_undo", flow: undoFlow, params: []param{required(runID)},
 			doc: "Restore the changedFiles of a run exactly. All or nothing: refuses if one has changed since."},
-		{name: "copilot_session", readOnly: true, answer: sessionAnswer,
+		{name: "copilot_session", readOnly: true, forgets: true, answer: sessionAnswer,
 			doc: "List the sessions and runs (to find a lost runId), cancel a run, or clear sessions.",
 			params: []param{oneOf("action", "list (default). cancel: needs runId or sessionId. clear: forgets that session, or all without sessionId.", "list", "cancel", "clear"),
 				text("sessionId", "From an earlier result."), runID}},
-		{name: "copilot_reset_session", readOnly: true, answer: resetAnswer, params: []param{text("reason", "A note for the log."), root},
+		{name: "copilot_reset_session", readOnly: true, forgets: true, answer: resetAnswer, params: []param{text("reason", "A note for the log."), root},
 			doc: "Forget the shared session of a workspace and cancel its runs. The next call starts without context and may choose another model."},
 		{name: toolHealth, readOnly: true, answer: healthAnswer, params: []param{root},
 			doc: "Check Copilot's install and sign-in, the guard, git and the settings, with a fix for each failure. Uses no model."},
@@ -152,9 +154,19 @@ func describeTools() []mcpTool {
 				schema.Required = append(schema.Required, p.name)
 			}
 		}
-		list = append(list, mcpTool{t.name, t.doc, schema, mcpAnnotations{ReadOnly: t.readOnly}})
+		annotations := mcpAnnotations{ReadOnly: t.readOnly && !t.forgets}
+		if t.forgets { // a headless Codex calls such a tool only if both are false
+			annotations.Destructive, annotations.OpenWorld = new(false), new(false)
+		}
+		list = append(list, mcpTool{t.name, t.doc, schema, annotations})
 	}
 	return list
+}
+
+func takesWorkspace(name string) bool {
+	return slices.ContainsFunc(toolTable(), func(t *tool) bool {
+		return t.name == name && slices.ContainsFunc(t.params, func(p param) bool { return p.name == "workspaceRoot" })
+	})
 }
 
 // parseCall validates a call, since clients pass on whatever their model wrote.

@@ -1,38 +1,25 @@
 // How Copilot is tied to the guard: a private folder with a plugin whose hook is
-// this binary, the socket that the hook calls, and Copilot's environment.
+// this binary, and the arguments and environment that Copilot starts with.
 
 package main
 
 import (
-	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
 
-const (
-	hookCommand = "internal-hook"
-	// A hook that times out counts as an approval, so ours gives up, and
-	// denies, long before Copilot would.
-	hookPatience     = 20 * time.Second
-	hookLimitSeconds = 120
-
-	privatePrefix  = "copilot-acp-"
-	nestedVariable = "COPILOT_ACP_INTERNAL_PARENT"
-)
+const privatePrefix = "copilot-acp-"
 
 // privateDir holds all that the bridge puts on disk. Its socket doubles as the
 // sign that its owner is alive.
 type privateDir struct {
 	path     string
+	self     string // this binary
 	plugin   string // a random name, which no repository can forge in /env
 	listener net.Listener
 }
@@ -62,7 +49,7 @@ func newPrivateDir(servers map[string]copilotServer) (_ *privateDir, err error) 
 	if err != nil {
 		return nil, err
 	}
-	d := &privateDir{plugin: "bridge-guard-" + strings.ToLower(rand.Text()[:12])}
+	d := &privateDir{self: self, plugin: "bridge-guard-" + strings.ToLower(rand.Text()[:12])}
 	if d.path, err = os.MkdirTemp(privateBase(), privatePrefix); err != nil {
 		return nil, err
 	}
@@ -126,27 +113,6 @@ func sweepPrivateDirs() {
 	}
 }
 
-// copilotTokens sign Copilot in. The commands that it runs do not get them.
-var copilotTokens = []string{"COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"}
-
-// childEnv is the environment less what no child may have, and less more. An
-// entry that ends in _ is a prefix.
-func (c *config) childEnv(more ...string) []string {
-	denied := append([]string{
-		// The bridge's own, and what skips permission requests.
-		"COPILOT_ACP_", "COPILOT_ALLOW_ALL", "COPILOT_ASSISTED_APPROVAL",
-		// The host's keys and sockets.
-		"ANTHROPIC_", "CLAUDE_", "CLAUDECODE", "OPENAI_API_KEY", "CODEX_", "AWS_BEARER_TOKEN_BEDROCK",
-		// What would point git elsewhere, or defeat its excludes.
-		"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_EXTERNAL_DIFF", "GIT_DIFF_OPTS",
-		"GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS",
-	}, more...)
-	return slices.DeleteFunc(slices.Clone(c.env), func(entry string) bool {
-		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return slices.ContainsFunc(denied, func(d string) bool { return name == d || strings.HasSuffix(d, "_") && strings.HasPrefix(name, d) })
-	})
-}
-
 // launch returns the arguments and the environment of a guarded Copilot.
 func (d *privateDir) launch(c *config) (args, env []string) {
 	args = []string{"--plugin-dir", filepath.Join(d.path, "plugin"), "--secret-env-vars=" + strings.Join(copilotTokens, ",")}
@@ -157,67 +123,4 @@ func (d *privateDir) launch(c *config) (args, env []string) {
 	// not read ripgrep's configuration.
 	return args, append(c.childEnv(), nestedVariable+"=1", "USE_TGREP=false", "RIPGREP_CONFIG_PATH="+d.ripgrepConfig(),
 		"TMPDIR="+d.temp(), "TEMP="+d.temp(), "TMP="+d.temp())
-}
-
-// hookReply is what a preToolUse hook prints. It never says allow, which would
-// skip the permission request.
-type hookReply struct {
-	Decision string `json:"permissionDecision,omitempty"`
-	Reason   string `json:"permissionDecisionReason,omitempty"`
-	Args     object `json:"modifiedArgs,omitempty"`
-}
-
-func hookDenial(v verdict) hookReply {
-	return hookReply{Decision: "deny", Reason: fmt.Sprintf("Denied by policy (%s): %s", v.rule, v.reason)}
-}
-
-// hookMain is the hook's side: it relays Copilot's question to the bridge.
-func hookMain(socket string, in io.Reader, out io.Writer) int {
-	ctx, cancel := context.WithTimeout(context.Background(), hookPatience)
-	defer cancel()
-	reply, err := askBridge(ctx, socket, in)
-	if err != nil {
-		reply = json.RawMessage(jsonText(hookDenial(deny("guard_unreachable", "", "The policy could not be asked (%v). Stop and say so.", err))))
-	}
-	if _, err := out.Write(reply); err != nil {
-		return exitFailed
-	}
-	return exitOK
-}
-
-func askBridge(ctx context.Context, socket string, in io.Reader) (reply json.RawMessage, err error) {
-	question, err := io.ReadAll(io.LimitReader(in, maxAgentLine))
-	if err != nil || !json.Valid(question) {
-		return nil, errors.New("its input is not JSON, or too large")
-	}
-	link, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	defer link.Close()
-	conn := newConn(link)
-	go conn.serve(link, maxAgentLine, func(*rpcMessage) (rpcWork, error) { return nil, nil }, nil)
-	err = conn.call(ctx, "preToolUse", json.RawMessage(question), &reply)
-	return reply, err
-}
-
-// serveHooks answers hooks until the listener is closed.
-func serveHooks(listener net.Listener, answer func(question json.RawMessage) hookReply) {
-	for {
-		link, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(10 * time.Millisecond) // out of files; the hook waits in the backlog
-			continue
-		}
-		go func() {
-			defer link.Close()
-			conn := newConn(link)
-			conn.serve(link, maxAgentLine, func(m *rpcMessage) (rpcWork, error) {
-				return func() (any, error) { return answer(m.Params), nil }, nil
-			}, nil)
-			conn.drain()
-		}()
-	}
 }

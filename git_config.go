@@ -1,0 +1,149 @@
+// What a repository's configuration could make git run or read.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxSubmoduleDepth stops a submodule that is a link to its own parent.
+const maxSubmoduleDepth = 16
+
+type configEntry struct {
+	gitSetting
+	file string // where it stands, or ""
+}
+
+// config lists the configuration of the repository at top, or outside any if
+// top is empty. Naming the git folder gets it even where git distrusts its owner,
+// and would otherwise leave it out without a word.
+func (g gitRepo) config(ctx context.Context, top string) ([]configEntry, error) {
+	var out strings.Builder
+	run := gitRun{args: []string{"config", "--list", "--show-origin", "-z"}, stdout: &out}
+	own := ""
+	if top != "" {
+		own, _ = gitFolders(top)
+		run.env = []string{"GIT_DIR=" + own}
+	}
+	if err := g.in(cmp.Or(top, g.dir)).run(ctx, run); err != nil {
+		return nil, err
+	}
+	fields, err := splitFields("config", out.String())
+	if err != nil || len(fields) == 0 || len(fields)%2 != 0 { // our own settings are always there
+		return nil, cutShort("config")
+	}
+	var entries []configEntry
+	for pair := range slices.Chunk(fields, 2) {
+		if file, inFile := strings.CutPrefix(pair[0], "file:"); inFile {
+			key, value, _ := strings.Cut(pair[1], "\n")
+			entries = append(entries, configEntry{gitSetting{key, value}, file})
+		}
+	}
+	return entries, nil
+}
+
+// filtersOff returns the settings that turn off every filter of the repository
+// at top and of its submodules. One such as `python -m nbstripout` would import
+// a file that Copilot wrote.
+func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSetting, error) {
+	if depth > maxSubmoduleDepth {
+		return nil, fail("git_failed", "Remove the link that leads there.", "The submodules at %q form a loop.", top)
+	}
+	entries, err := g.config(ctx, top)
+	if err != nil || top == "" {
+		return nil, err
+	}
+	var settings []gitSetting
+	for _, e := range entries {
+		if strings.HasPrefix(e.key, "filter.") && strings.Count(e.key, ".") > 1 {
+			driver := e.key[:strings.LastIndex(e.key, ".")]
+			settings = append(settings, gitSetting{driver + ".clean", ""}, gitSetting{driver + ".smudge", ""},
+				gitSetting{driver + ".process", ""}, gitSetting{driver + ".required", "false"})
+		}
+	}
+	submodules, err := g.in(top).submodules(ctx)
+	for _, path := range submodules {
+		more, err := g.filtersOff(ctx, path, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		settings = append(settings, more...)
+	}
+	return settings, err
+}
+
+// submodules returns those that are checked out. The index says which they
+// are, with or without an entry in .gitmodules.
+func (g gitRepo) submodules(ctx context.Context) ([]string, error) {
+	entries, err := g.fields(ctx, "ls-files", "--stage", "-z")
+	var paths []string
+	for _, entry := range entries {
+		if strings.HasPrefix(entry, "160000 ") {
+			_, name, _ := strings.Cut(entry, "\t")
+			if path := filepath.Join(g.dir, name); exists(filepath.Join(path, ".git")) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths, err
+}
+
+// controls returns the files through which the repository around dir can make
+// git or an agent run a program, with their links resolved.
+func (g gitRepo) controls(ctx context.Context) ([]string, error) {
+	repository := repoTop(g.dir)
+	entries, err := g.config(ctx, repository)
+	if err != nil && (repository != "" || !failedWith(err, "git_required")) {
+		return nil, err
+	}
+	top, found := cmp.Or(repository, g.dir), map[string]bool{}
+	add := func(dir, path string) string {
+		at, err := locate(dir, g.cfg.policy.expandHome(path))
+		if err == nil && !within(at.real, top) {
+			found[at.real] = true
+		}
+		return at.written
+	}
+	for _, pattern := range protectedPatterns { // where they lead, if they are links
+		add(top, strings.Replace(pattern, "*", "", 1))
+		add(top, strings.Replace(pattern, "*", ".local", 1))
+	}
+	own, common := gitFolders(top)
+	hookDirs := []string{filepath.Join(common, "hooks")}
+	add(top, own)
+	add(top, common)
+	for _, e := range entries {
+		folder := filepath.Dir(add(top, e.file))
+		switch {
+		case e.key == "core.hookspath":
+			hookDirs = append(hookDirs, add(top, e.value))
+			if filepath.Base(e.value) == "_" { // husky's stubs, which run the scripts above them
+				hookDirs = append(hookDirs, add(top, filepath.Dir(filepath.Clean(e.value))))
+			}
+		case strings.HasPrefix(e.key, "include") && strings.HasSuffix(e.key, ".path"):
+			add(folder, e.value)
+		}
+	}
+	for _, dir := range hookDirs {
+		add(top, dir)
+		hooks, _ := os.ReadDir(dir)
+		for _, hook := range hooks {
+			if real, _ := resolve(dir); real != top || slices.Contains(gitHookNames, hook.Name()) {
+				add(dir, hook.Name())
+			}
+		}
+		for _, name := range gitHookNames { // in case the folder is the repository's top
+			add(dir, name)
+		}
+	}
+	return sortedKeys(found), nil
+}
+
+var gitHookNames = strings.Fields(`pre-commit prepare-commit-msg commit-msg post-commit pre-merge-commit post-merge
+	pre-rebase post-rewrite post-checkout pre-push pre-auto-gc post-index-change reference-transaction
+	applypatch-msg pre-applypatch post-applypatch`)
