@@ -73,12 +73,12 @@ func (a *acpAgent) open(ctx context.Context, id, dir string) (*acpSession, error
 	}
 	session := &acpSession{ID: id}
 	err := a.call(ctx, method, params, session)
-	if failedWith(err, "auth_required") && a.authMethod != "" {
+	if failedWith(err, codeAuthRequired) && a.authMethod != "" {
 		if err = a.call(ctx, "authenticate", object{"methodId": a.authMethod}, nil); err == nil {
 			err = a.call(ctx, method, params, session)
 		}
 	}
-	if failedWith(err, "auth_required") {
+	if failedWith(err, codeAuthRequired) {
 		a.unfit.Store(true) // a process that started signed out stays so
 	}
 	return session, err
@@ -91,8 +91,8 @@ func (a *acpAgent) selectAgent(ctx context.Context, s *acpSession, name string) 
 		return nil
 	}
 	err := a.setOption(ctx, s, "agent", name)
-	if failedWith(err, "copilot_error") {
-		return fail("unknown_agent", "Pass one of the known names as agent, or leave it out.",
+	if failedWith(err, codeCopilotError) {
+		return fail(codeUnknownAgent, "Pass one of the known names as agent, or leave it out.",
 			"Copilot has no agent %q here. Known agents: %s.", name, cmp.Or(strings.Join(known, ", "), "none"))
 	}
 	return err
@@ -112,7 +112,7 @@ func (a *acpAgent) setMode(ctx context.Context, s *acpSession, mode string) erro
 		}
 		known = append(known, name)
 	}
-	return fail("bad_config", "Fix ACP_SESSION_MODES_JSON and restart the bridge.", "Copilot has no mode %q. Known modes: %s.", mode, strings.Join(known, ", "))
+	return fail(codeBadConfig, "Fix ACP_SESSION_MODES_JSON and restart the bridge.", "Copilot has no mode %q. Known modes: %s.", mode, strings.Join(known, ", "))
 }
 
 // folderOf returns the folder of a stored session.
@@ -131,7 +131,7 @@ func (a *acpAgent) folderOf(ctx context.Context, id string) (string, error) {
 			}
 		}
 		if page.Next == "" || page.Next == params["cursor"] {
-			return "", fail("unknown_session", "Pass the sessionId of an earlier result, or leave it out.", "Copilot has no session %q.", clip(id, 100))
+			return "", fail(codeUnknownSession, "Pass the sessionId of an earlier result, or leave it out.", "Copilot has no session %q.", clip(id, 100))
 		}
 		params["cursor"] = page.Next
 	}
@@ -184,7 +184,7 @@ func (a *acpAgent) cancel(id string, prompt rpcPending, reply any) {
 	a.conn.notify(ctx, "session/cancel", object{"sessionId": id})
 	if prompt.await(ctx, reply) == context.DeadlineExceeded {
 		a.log.Warn("Copilot ignored a cancellation and is being replaced")
-		a.stop(fail("copilot_exited", "Call again: the session comes back with its context.",
+		a.stop(fail(codeCopilotExited, "Call again: the session comes back with its context.",
 			"Copilot ignored a cancellation for %v (CANCEL_GRACE_MS), so the bridge ended it.", a.grace))
 	}
 }
@@ -240,9 +240,9 @@ func providerFailure(e acpEventData, text string) *failure {
 	about := strings.ToLower(e.ErrorType + " " + e.Message)
 	switch {
 	case e.StatusCode == 402 || e.StatusCode == 429 || strings.Contains(about, "quota") || strings.Contains(about, "rate_limit"):
-		return fail("quota", "Wait for the limit to reset, or pass another model. The bridge did not retry.", "%s", message)
+		return fail(codeQuota, "Wait for the limit to reset, or pass another model. The bridge did not retry.", "%s", message)
 	case e.StatusCode == 401 || e.StatusCode == 403 || strings.HasPrefix(about, "auth"):
-		return fail("auth_required", loginHint+" With your own provider, check its key.", "%s", message)
+		return fail(codeAuthRequired, loginHint+" With your own provider, check its key.", "%s", message)
 	}
-	return fail("provider_error", "Check the model's name and the prompt's size; copilot_reset_session clears both. The bridge did not retry.", "%s", message)
+	return fail(codeProviderError, "Check the model's name and the prompt's size; copilot_reset_session clears both. The bridge did not retry.", "%s", message)
 }

@@ -34,9 +34,9 @@ func findCopilot(configured string, getenv func(string) string) ([]string, error
 	case len(found) > 0:
 		return found, nil
 	case configured != "":
-		return nil, fail("copilot_not_found", installHint, "COPILOT_BIN or COPILOT_CLI_PATH names %q, which is neither a program nor an npm shim with its package.", configured)
+		return nil, fail(codeCopilotNotFound, installHint, "COPILOT_BIN or COPILOT_CLI_PATH names %q, which is neither a program nor an npm shim with its package.", configured)
 	}
-	return nil, fail("copilot_not_found", installHint, "No copilot program is on PATH or in the usual install places.")
+	return nil, fail(codeCopilotNotFound, installHint, "No copilot program is on PATH or in the usual install places.")
 }
 
 // installDirs leaves out relative entries of PATH, which a repository could fill.

@@ -74,7 +74,7 @@ func startAgent(ctx context.Context, path string, config acpConfig) (*acpAgent, 
 	if err != nil {
 		stdin.Close()
 		stdout.Close()
-		return nil, fail("copilot_not_found", installHint, "Cannot start %s: %v.", path, err)
+		return nil, fail(codeCopilotNotFound, installHint, "Cannot start %s: %v.", path, err)
 	}
 	go a.read(stdout)
 	if err := a.handshake(ctx); err != nil {
@@ -104,7 +104,7 @@ func (a *acpAgent) read(stdout *os.File) {
 	})
 	a.unfit.Store(true)
 	if err == errLineTooLong {
-		a.stop(fail("output_limit", "Ask for less output at a time.", "Copilot sent a message of over %d MB.", maxAgentLine>>20))
+		a.stop(fail(codeOutputLimit, "Ask for less output at a time.", "Copilot sent a message of over %d MB.", maxAgentLine>>20))
 	}
 	a.stop(nil)
 	stdout.Close()
@@ -141,7 +141,7 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 		"clientInfo":         object{"name": programName, "version": version()},
 		"clientCapabilities": object{"_meta": object{"github.com/copilot": object{"events": acpEvents}}},
 	}, &reply)
-	if f, ok := errors.AsType[*failure](err); ok && f.Code == "copilot_exited" {
+	if f, ok := errors.AsType[*failure](err); ok && f.Code == codeCopilotExited {
 		f.Hint = "Check that this is GitHub's Copilot CLI, " + oldestCopilot + " or newer, and that COPILOT_ARGS_JSON is right. " + installHint
 	}
 	if err != nil {
@@ -149,7 +149,7 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 	}
 	a.info = reply.AgentInfo
 	if slices.Compare(versionNumbers(a.info.Version), versionNumbers(oldestCopilot)) < 0 {
-		return fail("copilot_too_old", "Run `copilot update`, or npm install -g @github/copilot.",
+		return fail(codeCopilotTooOld, "Run `copilot update`, or npm install -g @github/copilot.",
 			"%s is version %q, and the bridge needs %s or newer.", a.path, a.info.Version, oldestCopilot)
 	}
 	return nil
@@ -166,7 +166,7 @@ func (a *acpAgent) watchForQuestion(ctx context.Context, cancel context.CancelCa
 		text := strings.TrimSpace(a.output.String())
 		line := strings.ToLower(text[strings.LastIndex(text, "\n")+1:])
 		if text == last && (strings.HasSuffix(line, "?") || strings.Contains(line, "y/n")) {
-			cancel(fail("copilot_not_found", "Run it once in a terminal and answer. "+installHint, "%s is waiting for an answer: %q.", a.path, text))
+			cancel(fail(codeCopilotNotFound, "Run it once in a terminal and answer. "+installHint, "%s is waiting for an answer: %q.", a.path, text))
 		}
 		last = text
 	}
@@ -188,12 +188,12 @@ func (a *acpAgent) call(ctx context.Context, method string, params, result any) 
 
 // explain turns the error of a request into a failure.
 func (a *acpAgent) explain(method string, err error) error {
-	const codeAuthRequired = -32000
+	const signedOut = -32000
 	refusal, refused := errors.AsType[*rpcError](err)
 	switch {
 	case err == context.DeadlineExceeded:
 		a.unfit.Store(true)
-		return fail("startup_timeout", "Raise STARTUP_TIMEOUT_MS, or look for an MCP server of Copilot's that is stuck.",
+		return fail(codeStartupTimeout, "Raise STARTUP_TIMEOUT_MS, or look for an MCP server of Copilot's that is stuck.",
 			"%s did not answer %s within %v.%s", a.path, method, a.startup, a.lastOutput())
 	case err == errConnClosed:
 		<-a.dead
@@ -202,12 +202,12 @@ func (a *acpAgent) explain(method string, err error) error {
 		if a.cause != nil {
 			return a.cause
 		}
-		return fail("copilot_exited", "Nothing was sent again. Call again: the session comes back with its context.",
+		return fail(codeCopilotExited, "Nothing was sent again. Call again: the session comes back with its context.",
 			"%s ended with exit code %d during %s.%s", a.path, a.child.exitCode, method, a.lastOutput())
-	case refused && refusal.Code == codeAuthRequired:
-		return fail("auth_required", loginHint, "Copilot is not signed in: %s.", refusal.Message)
+	case refused && refusal.Code == signedOut:
+		return fail(codeAuthRequired, loginHint, "Copilot is not signed in: %s.", refusal.Message)
 	case refused:
-		return fail("copilot_error", "Check the call's options and the bridge's variables.", "Copilot refused %s: %s.", method, strings.TrimSuffix(refusal.Message, "."))
+		return fail(codeCopilotError, "Check the call's options and the bridge's variables.", "Copilot refused %s: %s.", method, strings.TrimSuffix(refusal.Message, "."))
 	}
 	return err
 }

@@ -216,7 +216,7 @@ func (t *acpTurn) chunk(text string) {
 	case e.AgentID != "":
 	case t.text.Len()+len(text) > maxAnswer:
 		if t.watcher.abort != nil {
-			t.watcher.abort(fail("output_limit", "Ask for less, or have Copilot write it to a file.", "The answer passed %d MB.", maxAnswer>>20))
+			t.watcher.abort(fail(codeOutputLimit, "Ask for less, or have Copilot write it to a file.", "The answer passed %d MB.", maxAnswer>>20))
 		}
 	default:
 		if id := e.Data.MessageID; id != "" && id != t.messageID {

@@ -26,10 +26,10 @@ func (b *bridge) namedFolder(argument, base, folder string) (string, error) {
 		err = isFolder(at.real)
 	}
 	if err != nil {
-		return "", fail("bad_path", "Pass the absolute path of a folder.", "%s %q cannot be used: %v.", argument, clip(folder, 300), err)
+		return "", fail(codeBadPath, "Pass the absolute path of a folder.", "%s %q cannot be used: %v.", argument, clip(folder, 300), err)
 	}
 	if p.allowedRoots != nil && !withinAny(p.allowedRoots, at.real) && at.real != b.cfg.workspace && (argument == "workspaceRoot" || !withinAny(p.operatorDirs, at.real)) {
-		return "", fail("blocked", "Name a folder within them, or add it to COPILOT_ACP_ALLOWED_ROOTS.",
+		return "", fail(codeBlocked, "Name a folder within them, or add it to COPILOT_ACP_ALLOWED_ROOTS.",
 			"%s %q is outside the allowed roots %s.", argument, at.real, jsonText(p.allowedRoots))
 	}
 	return at.real, nil
@@ -43,7 +43,7 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 		return nil, err
 	}
 	if named, err := b.workspace(a); a.WorkspaceRoot != "" && (err != nil || named != root) {
-		return nil, fail("bad_path", "Leave out workspaceRoot or sessionId.", "That session belongs to %q, not to %q.", root, a.WorkspaceRoot)
+		return nil, fail(codeBadPath, "Leave out workspaceRoot or sessionId.", "That session belongs to %q, not to %q.", root, a.WorkspaceRoot)
 	}
 	private, err := b.guard.private()
 	if err != nil {
@@ -56,7 +56,7 @@ func (b *bridge) scopeFor(ctx context.Context, t *tool, a *toolArgs, root string
 	p.limit(s, a.host, managed)
 	if p.extraMode == "none" {
 		if len(a.AdditionalDirs) > 0 {
-			return nil, fail("blocked", "Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.", "The policy allows no additional folders.")
+			return nil, fail(codeBlocked, "Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.", "The policy allows no additional folders.")
 		}
 		return s, nil
 	}

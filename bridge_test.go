@@ -15,7 +15,7 @@ import (
 
 func same[T any](t testing.TB, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmp.AllowUnexported(denial{}, step{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(denial{}, step{}, failure{})); diff != "" {
 		t.Errorf("(-want +got):\n%.3000s", diff)
 	}
 }

@@ -256,21 +256,21 @@ func (c *changeSet) apply(edits []edit, conflictHint string) error {
 		folder, _ := resolve(filepath.Dir(e.path))
 		err := c.save(e.path)
 		if busy, ok := errors.AsType[*fileBusy](err); ok {
-			return fail("conflict", "Wait for that run, then call again.", "Nothing was written, because %v.", busy)
+			return fail(codeConflict, "Wait for that run, then call again.", "Nothing was written, because %v.", busy)
 		}
 		if err != nil || folder != filepath.Dir(e.path) || !c.before[e.path].equal(e.before) {
 			moved = append(moved, relative(c.git.dir, e.path))
 		}
 	}
 	if moved != nil {
-		return fail("conflict", conflictHint, "Nothing was written, because these files have changed since: %s.", jsonText(moved))
+		return fail(codeConflict, conflictHint, "Nothing was written, because these files have changed since: %s.", jsonText(moved))
 	}
 	for i, e := range edits {
 		if err := replaceFile(e.path, e.after); err != nil {
 			for _, done := range edits[:i] {
 				err = errors.Join(err, replaceFile(done.path, done.before))
 			}
-			return fail("system_error", "Fix the cause, then call again.", "Writing failed, and what had been written was put back: %v.", err)
+			return fail(codeSystemError, "Fix the cause, then call again.", "Writing failed, and what had been written was put back: %v.", err)
 		}
 	}
 	return nil

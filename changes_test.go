@@ -113,11 +113,11 @@ func TestApplyIsAllOrNothing(t *testing.T) {
 	// The third write fails, because the second has put a file where its folder goes.
 	before := tree(w.ws)
 	err := apply(edit{w.path("a"), one, two}, edit{w.path("x"), fileState{}, two}, edit{w.path("x/y"), fileState{}, two})
-	same(t, []any{asFailure(err).Code, tree(w.ws)}, []any{"system_error", before})
+	same(t, []any{asFailure(err).Code, tree(w.ws)}, []any{codeSystemError, before})
 
 	check(t, os.RemoveAll(w.path("folder")))
 	w.write("folder", "-> ../elsewhere")
-	same(t, []any{asFailure(apply(edit{w.path("folder/b"), one, two})).Code, w.read("../elsewhere/b")}, []any{"conflict", "1"})
+	same(t, []any{asFailure(apply(edit{w.path("folder/b"), one, two})).Code, w.read("../elsewhere/b")}, []any{codeConflict, "1"})
 }
 
 func BenchmarkDiff(b *testing.B) {

@@ -166,7 +166,7 @@ func loadConfig(env []string) (*config, error) {
 	errs = append(errs, c.checkSpelling(table))
 	c.derive()
 	if err := cmp.Or(errs...); err != nil {
-		return c, fail("bad_config", "Fix the setting and restart the bridge. `"+programName+" --help` lists the settings.", "%v.", err)
+		return c, fail(codeBadConfig, "Fix the setting and restart the bridge. `"+programName+" --help` lists the settings.", "%v.", err)
 	}
 	return c, nil
 }

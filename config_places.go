@@ -147,7 +147,7 @@ func (c *config) managedRules() (managedRules, error) {
 		return p.Deny != nil || p.Ask != nil || p.Allow != nil
 	}
 	unreadable := func(path string, err error) error {
-		return fail("guard_failed", "Mend or remove that file; Copilot fetches its cache again.",
+		return fail(codeGuardFailed, "Mend or remove that file; Copilot fetches its cache again.",
 			"Cannot read the organisation's rules in %s: %v.", path, err)
 	}
 	cache := filepath.Join(cmp.Or(c.getenv("COPILOT_CACHE_HOME"), filepath.Join(c.cacheHome(), "copilot")), "managed-settings")

@@ -10,17 +10,60 @@ import (
 	"unicode/utf8"
 )
 
-// failure names a cause and the next step. docs/troubleshooting.md lists the codes.
+// An errorCode is explained in docs/troubleshooting.md.
+type errorCode string
+
+const (
+	codeAuthRequired        errorCode = "auth_required"
+	codeBadConfig           errorCode = "bad_config"
+	codeBadCursor           errorCode = "bad_cursor"
+	codeBadDiffTarget       errorCode = "bad_diff_target"
+	codeBadPath             errorCode = "bad_path"
+	codeBlocked             errorCode = "blocked"
+	codeBusy                errorCode = "busy"
+	codeCancelled           errorCode = "cancelled"
+	codeConflict            errorCode = "conflict"
+	codeCopilotError        errorCode = "copilot_error"
+	codeCopilotExited       errorCode = "copilot_exited"
+	codeCopilotNotFound     errorCode = "copilot_not_found"
+	codeCopilotTooOld       errorCode = "copilot_too_old"
+	codeDirtyWorktree       errorCode = "dirty_worktree"
+	codeGitFailed           errorCode = "git_failed"
+	codeGitRequired         errorCode = "git_required"
+	codeGuardFailed         errorCode = "guard_failed"
+	codeOutputLimit         errorCode = "output_limit"
+	codeProviderError       errorCode = "provider_error"
+	codeQuota               errorCode = "quota"
+	codeStartupTimeout      errorCode = "startup_timeout"
+	codeStillRunning        errorCode = "still_running"
+	codeStoppedEarly        errorCode = "stopped_early"
+	codeSystemError         errorCode = "system_error"
+	codeTestNotFound        errorCode = "test_not_found"
+	codeTestsFailed         errorCode = "tests_failed"
+	codeTimedOut            errorCode = "timed_out"
+	codeUnknownAgent        errorCode = "unknown_agent"
+	codeUnknownRun          errorCode = "unknown_run"
+	codeUnknownSession      errorCode = "unknown_session"
+	codeUnsafeInstructions  errorCode = "unsafe_instructions"
+	codeUntrustedRepository errorCode = "untrusted_repository"
+)
+
+// failure names a cause and the next step.
 type failure struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Hint    string `json:"hint"`
+	Code    errorCode `json:"code"`
+	Message string    `json:"message"`
+	Hint    string    `json:"hint"`
+	cause   error
 }
 
 func (f *failure) Error() string { return f.Message + " " + f.Hint }
 
-func fail(code, hint, format string, args ...any) *failure {
-	return &failure{Code: code, Message: clip(fmt.Sprintf(format, args...), 2000), Hint: hint}
+func (f *failure) Unwrap() error { return f.cause }
+
+// fail formats its message as fmt.Errorf does, so %w keeps a cause.
+func fail(code errorCode, hint, format string, args ...any) *failure {
+	err := fmt.Errorf(format, args...)
+	return &failure{Code: code, Message: clip(err.Error(), 2000), Hint: hint, cause: errors.Unwrap(err)}
 }
 
 func asFailure(err error) *failure {
@@ -28,9 +71,9 @@ func asFailure(err error) *failure {
 		return f
 	}
 	if errors.Is(err, errCancelled) {
-		return fail("cancelled", "Call again to start over.", "The run was cancelled.")
+		return fail(codeCancelled, "Call again to start over.", "The run was cancelled.")
 	}
-	return fail("system_error", "Fix the cause, then call again.", "%v.", err)
+	return fail(codeSystemError, "Fix the cause, then call again.", "%w.", err)
 }
 
 // clip shortens s to about limit bytes without splitting a character.
@@ -77,7 +120,7 @@ func (e *excerpt) String() string {
 // errCancelled is the cause of a context that the client cancelled on purpose.
 var errCancelled = errors.New("cancelled by the client")
 
-func failedWith(err error, code string) bool {
+func failedWith(err error, code errorCode) bool {
 	f, ok := errors.AsType[*failure](err)
 	return ok && f.Code == code
 }

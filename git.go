@@ -77,7 +77,7 @@ type gitRun struct {
 func (g gitRepo) start(ctx context.Context, run gitRun) error {
 	program := g.cfg.policy.findProgram(g.root, "git")
 	if program == "" {
-		return fail("git_required", "Install git and put it on the bridge's PATH.", "No git is on PATH outside the workspace.")
+		return fail(codeGitRequired, "Install git and put it on the bridge's PATH.", "No git is on PATH outside the workspace.")
 	}
 	env := append(g.cfg.childEnv(), "PATH="+g.cfg.policy.searchPathFor(g.root), "GIT_OPTIONAL_LOCKS=0",
 		"GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
@@ -147,7 +147,7 @@ func (g gitRepo) run(ctx context.Context, run gitRun) error {
 	if _, explained := errors.AsType[*failure](err); err == nil || explained || ctx.Err() != nil {
 		return err
 	}
-	return fail("git_failed", "Run the same in a terminal to see why.", "git %s failed in %q: %s",
+	return fail(codeGitFailed, "Run the same in a terminal to see why.", "git %s failed in %q: %s",
 		run.args[0], g.dir, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 }
 
@@ -183,13 +183,13 @@ func splitFields(command, out string) ([]string, error) {
 }
 
 func cutShort(command string) error {
-	return fail("git_failed", "Run the same in a terminal to see why.", "The output of git %s was cut short.", command)
+	return fail(codeGitFailed, "Run the same in a terminal to see why.", "The output of git %s was cut short.", command)
 }
 
 // require fails outside a repository, saying what needs one.
 func (g gitRepo) require(what, hint string) error {
 	if repoTop(g.dir) == "" {
-		return fail("git_required", hint, "%s needs a git repository, and %q is not in one.", what, g.dir)
+		return fail(codeGitRequired, hint, "%s needs a git repository, and %q is not in one.", what, g.dir)
 	}
 	return nil
 }
@@ -202,7 +202,7 @@ func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
 			return id, err
 		}
 	}
-	return "", fail("git_failed", "Name a commit.", "%q is not a commit.", clip(revision, 200))
+	return "", fail(codeGitFailed, "Name a commit.", "%q is not a commit.", clip(revision, 200))
 }
 
 func isObjectID(s string) bool { return len(s) >= 40 && strings.Trim(s, "0123456789abcdef") == "" }

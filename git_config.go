@@ -52,7 +52,7 @@ func (g gitRepo) config(ctx context.Context, top string) ([]configEntry, error) 
 // a file that Copilot wrote.
 func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSetting, error) {
 	if depth > maxSubmoduleDepth {
-		return nil, fail("git_failed", "Remove the link that leads there.", "The submodules at %q form a loop.", top)
+		return nil, fail(codeGitFailed, "Remove the link that leads there.", "The submodules at %q form a loop.", top)
 	}
 	entries, err := g.config(ctx, top)
 	if err != nil || top == "" {
@@ -98,7 +98,7 @@ func (g gitRepo) submodules(ctx context.Context) ([]string, error) {
 func (g gitRepo) controls(ctx context.Context) ([]string, error) {
 	repository := repoTop(g.dir)
 	entries, err := g.config(ctx, repository)
-	if err != nil && (repository != "" || !failedWith(err, "git_required")) {
+	if err != nil && (repository != "" || !failedWith(err, codeGitRequired)) {
 		return nil, err
 	}
 	top, found := cmp.Or(repository, g.dir), map[string]bool{}

@@ -84,7 +84,7 @@ func (g gitRepo) resolveRevision(ctx context.Context, r gitRevision) (string, er
 			return name, nil
 		}
 		id, err := g.commit(ctx, cmp.Or(name, "HEAD"))
-		if failedWith(err, "git_failed") {
+		if failedWith(err, codeGitFailed) {
 			return "", fmt.Errorf("%q is neither a commit nor a path here; a path that is gone goes after --", name)
 		}
 		return id, err

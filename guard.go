@@ -51,7 +51,7 @@ func (g *guard) private() (*privateDir, error) {
 	if g.dir == nil {
 		dir, err := newPrivateDir(g.cfg.servers)
 		if err != nil {
-			return nil, fail("guard_failed", "Set TMPDIR to a writable folder with a short path.",
+			return nil, fail(codeGuardFailed, "Set TMPDIR to a writable folder with a short path.",
 				"Cannot set up the guard's private folder: %v.", err)
 		}
 		g.dir = dir
@@ -462,6 +462,6 @@ func (w *watch) toolEnded(call acpToolCall, completed bool) {
 			return // one of unhookedTools
 		}
 	}
-	w.abort(fail("guard_failed", "Look at `git status` for changes that are not reported here, and run `"+programName+" doctor`.",
+	w.abort(fail(codeGuardFailed, "Look at `git status` for changes that are not reported here, and run `"+programName+" doctor`.",
 		"Copilot ran %q without the guard having allowed it, so the turn was stopped.", clip(call.Title, 200)))
 }

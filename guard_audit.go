@@ -38,7 +38,7 @@ func (c *config) checkAuditLog() error {
 	}
 	file, err := c.openAuditLog()
 	if err != nil {
-		return fail("bad_config", "Point COPILOT_ACP_AUDIT_LOG at a writable file.", "The audit log cannot be written, so every tool call would be denied: %v.", err)
+		return fail(codeBadConfig, "Point COPILOT_ACP_AUDIT_LOG at a writable file.", "The audit log cannot be written, so every tool call would be denied: %v.", err)
 	}
 	return file.Close()
 }

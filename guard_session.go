@@ -106,7 +106,7 @@ func (c *sessionCheck) run(report, plugin string) error {
 		}
 		for _, name := range names {
 			if !exists(c.absolute(name)) {
-				c.missing = fail("unsafe_instructions", "Give the file a plain name.",
+				c.missing = fail(codeUnsafeInstructions, "Give the file a plain name.",
 					"Cannot check the instruction file that Copilot lists as %q.", line)
 				fmt.Fprintln(&c.stamp, "missing", name)
 			}
@@ -137,7 +137,7 @@ func reportSections(report string) (map[string][]string, error) {
 		}
 	}
 	if sections["Hooks"] == nil || sections["Custom Instructions"] == nil {
-		return nil, fail("guard_failed", "Use a Copilot release that this bridge knows, and plain names for agents and skills.",
+		return nil, fail(codeGuardFailed, "Use a Copilot release that this bridge knows, and plain names for agents and skills.",
 			"Cannot read Copilot's answer to /env: %q.", clip(report, 300))
 	}
 	return sections, nil
@@ -151,12 +151,12 @@ func (c *sessionCheck) absolute(path string) string {
 }
 
 func (c *sessionCheck) bringsCode(path, what string) error {
-	return fail("untrusted_repository", "Read that file first, because either way out runs its code as you: trust the folder in Copilot (run `copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
+	return fail(codeUntrustedRepository, "Read that file first, because either way out runs its code as you: trust the folder in Copilot (run `copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
 		"%q %s, and Copilot does not trust this folder. No prompt was sent.", relative(c.top, path), what)
 }
 
 func (c *sessionCheck) leaks(path, format string, args ...any) error {
-	return fail("unsafe_instructions", "Remove that link or import, then call again.",
+	return fail(codeUnsafeInstructions, "Remove that link or import, then call again.",
 		"%q %s, which Copilot would send to the model. No prompt was sent.", relative(c.top, path), fmt.Sprintf(format, args...))
 }
 
@@ -168,7 +168,7 @@ func (c *sessionCheck) walk(path, kind string) error {
 		return c.unreachable(path, err)
 	}
 	if strings.ContainsFunc(relative(c.top, path), func(r rune) bool { return r == '`' || unicode.IsControl(r) }) {
-		return fail("unsafe_instructions", "Give it a plain name.",
+		return fail(codeUnsafeInstructions, "Give it a plain name.",
 			"The name %q could forge Copilot's list of what it has loaded. No prompt was sent.", relative(c.top, path))
 	}
 	if !info.IsDir() {
@@ -195,7 +195,7 @@ func (c *sessionCheck) walk(path, kind string) error {
 			return nil
 		}
 		if c.seen[kind+real] = true; len(c.seen) > 10_000 {
-			return fail("unsafe_instructions", "Remove the link that leads there.", "%q holds too many folders to check.", relative(c.top, path))
+			return fail(codeUnsafeInstructions, "Remove the link that leads there.", "%q holds too many folders to check.", relative(c.top, path))
 		}
 		entries, err := os.ReadDir(path)
 		if err != nil {
@@ -217,7 +217,7 @@ func (c *sessionCheck) unreachable(path string, err error) error {
 			return nil
 		}
 	}
-	return fail("guard_failed", "Fix the cause, then call again.", "Cannot check %q: %v.", relative(c.top, path), err)
+	return fail(codeGuardFailed, "Fix the cause, then call again.", "Cannot check %q: %v.", relative(c.top, path), err)
 }
 
 // definesHooks reports false only for a file that plainly holds none.
@@ -315,7 +315,7 @@ func (c *sessionCheck) instructions(path, importer string) error {
 	c.seen[folder+"\x00"+real] = true
 	text, err := readLimited(real, maxInstructionFile)
 	if err != nil {
-		return fail("unsafe_instructions", "Make it a readable text file, or remove it.", "Cannot check an instruction file: %v.", err)
+		return fail(codeUnsafeInstructions, "Make it a readable text file, or remove it.", "Cannot check an instruction file: %v.", err)
 	}
 	fmt.Fprintln(&c.stamp, real, sha1.Sum(text))
 	for _, name := range importsOf(string(text)) {

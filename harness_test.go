@@ -381,7 +381,7 @@ func (r reply) code() string {
 	case r.Error != nil:
 		return strconv.Itoa(r.Error.Code)
 	case r.res.Error != nil:
-		return r.res.Error.Code
+		return string(r.res.Error.Code)
 	}
 	return r.res.Status
 }

@@ -82,7 +82,7 @@ func (r result) text() string {
 		fields.Decode(&value)
 		var plain string
 		if key == "error" {
-			plain = r.Error.Code
+			plain = string(r.Error.Code)
 		} else if json.Unmarshal(value, &plain) != nil || strings.ContainsFunc(plain, unicode.IsControl) {
 			plain = string(value)
 		}

@@ -161,7 +161,7 @@ func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	limit := time.AfterFunc(cfg.prompt, func() {
-		abort(fail("timed_out", "What was done until then is below. Ask for less at a time, or raise PROMPT_TIMEOUT_MS.", "Copilot did not finish within %v.", cfg.prompt))
+		abort(fail(codeTimedOut, "What was done until then is below. Ask for less at a time, or raise PROMPT_TIMEOUT_MS.", "Copilot did not finish within %v.", cfg.prompt))
 	})
 	defer limit.Stop()
 	w := &watch{ctx: ctx, abort: abort, runID: r.id, scope: t.scope, changes: t.changes, hooked: t.lease.session.hooked}
@@ -192,7 +192,7 @@ func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
 	case w.rejected != nil:
 		return done, blocked(*w.rejected)
 	case out.stopReason != "end_turn":
-		return done, fail("stopped_early", "What it said until then is below. Ask it to go on, or ask for less.", "Copilot stopped before the end, for the reason %q.", out.stopReason)
+		return done, fail(codeStoppedEarly, "What it said until then is below. Ask it to go on, or ask for less.", "Copilot stopped before the end, for the reason %q.", out.stopReason)
 	}
 	return done, nil
 }
@@ -203,7 +203,7 @@ func blocked(d denial) *failure {
 		hint = "To allow it: " + d.Allow + "."
 	}
 	cause, _, _ := strings.Cut(d.reason, ". ") // the rest is advice for Copilot
-	return fail("blocked", hint, "The policy denied %s on %q (%s): %s.", d.Tool, d.Target, d.Rule, strings.TrimSuffix(cause, "."))
+	return fail(codeBlocked, hint, "The policy denied %s on %q (%s): %s.", d.Tool, d.Target, d.Rule, strings.TrimSuffix(cause, "."))
 }
 
 // refuse fails the run on a verdict that was reached before any prompt.
@@ -318,7 +318,7 @@ func statusOf(err error) string {
 		return statusCompleted
 	case errors.Is(err, errCancelled):
 		return statusCancelled
-	case failedWith(err, "timed_out"):
+	case failedWith(err, codeTimedOut):
 		return statusTimedOut
 	}
 	return statusFailed

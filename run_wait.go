@@ -37,7 +37,7 @@ func (t *runTable) add(r *run) error {
 		return errCancelled
 	}
 	if len(t.active) >= maxActiveRuns {
-		return fail("busy", "Wait for one with copilot_result, or cancel some with copilot_session.", "%d runs are in progress, which is the limit.", maxActiveRuns)
+		return fail(codeBusy, "Wait for one with copilot_result, or cancel some with copilot_session.", "%d runs are in progress, which is the limit.", maxActiveRuns)
 	}
 	t.active = append(t.active, r)
 	t.working.Add(1)
@@ -92,7 +92,7 @@ func (t *runTable) find(id string) (*run, error) {
 			return r, nil
 		}
 	}
-	return nil, fail("unknown_run", "copilot_session with action list shows the runs that are kept.",
+	return nil, fail(codeUnknownRun, "copilot_session with action list shows the runs that are kept.",
 		"There is no run %q. Only the last %d are kept, and only until the bridge exits.", clip(id, 100), keptRuns)
 }
 

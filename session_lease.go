@@ -85,7 +85,7 @@ func (l *lease) open(ctx context.Context) error {
 	}
 	// A request that is abandoned would leave its session open in the process.
 	info, err := agent.open(l.sessions.pool.ctx, id, s.root)
-	if id != "" && failedWith(err, "copilot_error") {
+	if id != "" && failedWith(err, codeCopilotError) {
 		if !s.persistent {
 			return err
 		}
@@ -131,7 +131,7 @@ func (l *lease) prepare(ctx context.Context, sc *scope, origin string) error {
 	s, cfg := l.session, l.sessions.cfg
 	err := l.check(ctx, sc, origin)
 	if err == nil && !s.hooked && (cfg.policy.needsHook(sc) || cfg.skipsRequests()) {
-		err = fail("guard_failed", "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, or ask who manages Copilot about allowManagedHooksOnly. "+
+		err = fail(codeGuardFailed, "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, or ask who manages Copilot about allowManagedHooksOnly. "+
 			"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
 			"Copilot has not loaded the bridge's hook, without which this call's policy cannot hold. No prompt was sent.")
 	}

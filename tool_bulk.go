@@ -84,7 +84,7 @@ func (r *run) bulkFiles(ctx context.Context) ([]string, error) {
 		r.notice("The policy does not let these %d files be written, so they were left out: %s", len(skipped), jsonText(skipped))
 	}
 	if names == nil {
-		return nil, fail("bad_path", "Check targetPaths: folders and globs stand for the files in them that git does not ignore.", "targetPaths matches no writable file in %q.", r.scope.root)
+		return nil, fail(codeBadPath, "Check targetPaths: folders and globs stand for the files in them that git does not ignore.", "targetPaths matches no writable file in %q.", r.scope.root)
 	}
 	return names, nil
 }

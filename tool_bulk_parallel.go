@@ -45,7 +45,7 @@ func (r *run) editInCopies(ctx context.Context, chunks []chunk) error {
 	for i, c := range chunks {
 		for _, name := range c.Files {
 			if filepath.IsAbs(name) {
-				return fail("bad_path", "Use the strategy chunked.", "%s works only inside the workspace, and %q is outside.", strategyParallel, name)
+				return fail(codeBadPath, "Use the strategy chunked.", "%s works only inside the workspace, and %q is outside.", strategyParallel, name)
 			}
 			files = append(files, relative(top, filepath.Join(r.scope.root, name))) // git may ignore it
 		}

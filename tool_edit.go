@@ -23,7 +23,7 @@ func editFlow(ctx context.Context, r *run) error {
 	}
 	for fixes := 0; ; fixes++ {
 		err := r.runTest(ctx, test)
-		if !failedWith(err, "tests_failed") || fixes == r.args.MaxFixAttempts {
+		if !failedWith(err, codeTestsFailed) || fixes == r.args.MaxFixAttempts {
 			return err
 		}
 		text := fmt.Sprintf("%s Fix the cause. Do not weaken the tests.\n\nTargets:\n%s\n\nIts output:\n%s", asFailure(err).Message, names, fenced("", r.res.Test.Output))
@@ -70,7 +70,7 @@ func (r *run) beginEdit(ctx context.Context) (test *testCommand, err error) {
 	dirty, err := r.changes.git.status(ctx)
 	if err == nil && len(dirty) > 0 {
 		names := sortedKeys(dirty)
-		err = fail("dirty_worktree", "Commit or stash it, or pass requireCleanGit: false.", "There is uncommitted work in %d files:\n%s", len(names), listPaths(r.scope.root, names[:min(len(names), 10)]))
+		err = fail(codeDirtyWorktree, "Commit or stash it, or pass requireCleanGit: false.", "There is uncommitted work in %d files:\n%s", len(names), listPaths(r.scope.root, names[:min(len(names), 10)]))
 	}
 	return test, err
 }

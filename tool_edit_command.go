@@ -50,7 +50,7 @@ func (r *run) checkTest() (*testCommand, error) {
 	if program := test.words[0]; len(pathNames(program)) > 1 && !filepath.IsAbs(program) {
 		test.words[0] = filepath.Join(test.dir, program) // the edit may yet create it
 	} else if _, err := exec.LookPath(program); err != nil {
-		return nil, fail("test_not_found", "Install it, or add its folder to the bridge's PATH. No prompt was sent.", "Cannot run the testCommand: %v.", err)
+		return nil, fail(codeTestNotFound, "Install it, or add its folder to the bridge's PATH. No prompt was sent.", "Cannot run the testCommand: %v.", err)
 	}
 	return test, nil
 }
@@ -80,11 +80,11 @@ func (r *run) runTest(ctx context.Context, test *testCommand) error {
 		err = context.Cause(ctx)
 	case <-time.After(cfg.testTimeout):
 		outcome.TimedOut = true
-		err = fail("tests_failed", "The edits stay; copilot_undo takes them back. COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, cfg.testTimeout)
+		err = fail(codeTestsFailed, "The edits stay; copilot_undo takes them back. COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, cfg.testTimeout)
 	}
 	child.stop()
 	if err == nil && child.exitCode != 0 {
-		err = fail("tests_failed", "The edits stay: fix them, or take them back with copilot_undo.", "%q failed with exit code %d.", outcome.Command, child.exitCode)
+		err = fail(codeTestsFailed, "The edits stay: fix them, or take them back with copilot_undo.", "%q failed with exit code %d.", outcome.Command, child.exitCode)
 	}
 	outcome.ExitCode, outcome.Passed, outcome.Output = child.exitCode, err == nil, output.String()
 	r.record(func(res *result) {

@@ -11,11 +11,11 @@ import (
 )
 
 type healthCheck struct {
-	Name   string `json:"name"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
-	Code   string `json:"code,omitempty"`
-	Fix    string `json:"fix,omitempty"`
+	Name   string    `json:"name"`
+	OK     bool      `json:"ok"`
+	Detail string    `json:"detail"`
+	Code   errorCode `json:"code,omitempty"`
+	Fix    string    `json:"fix,omitempty"`
 }
 
 type healthReport struct {

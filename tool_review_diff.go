@@ -36,7 +36,7 @@ func (s *reviewSubject) gather(ctx context.Context, target string) error {
 	}
 	for _, t := range s.targets {
 		if !within(s.git.dir, t.base) {
-			return fail("bad_path", "Pass paths in the workspace, or another workspaceRoot.", "The target %q is outside the workspace.", t.base)
+			return fail(codeBadPath, "Pass paths in the workspace, or another workspaceRoot.", "The target %q is outside the workspace.", t.base)
 		}
 	}
 	sides, err := s.resolve(ctx, target)
@@ -84,8 +84,8 @@ func (s *reviewSubject) gather(ctx context.Context, target string) error {
 func (s *reviewSubject) resolve(ctx context.Context, target string) ([]string, error) {
 	commit := func(revision string) (string, error) {
 		id, err := s.git.commit(ctx, cmp.Or(revision, "HEAD"))
-		if strings.HasPrefix(revision, "-") || failedWith(err, "git_failed") {
-			return "", fail("bad_diff_target", "Pass working, staged, a commit, or a range such as main...HEAD.", "diffTarget %q does not name a commit here.", clip(target, 200))
+		if strings.HasPrefix(revision, "-") || failedWith(err, codeGitFailed) {
+			return "", fail(codeBadDiffTarget, "Pass working, staged, a commit, or a range such as main...HEAD.", "diffTarget %q does not name a commit here.", clip(target, 200))
 		}
 		return id, err
 	}

@@ -27,7 +27,7 @@ func resultAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
 		pages := r.pages()
 		n, err := strconv.Atoi(cmp.Or(strings.TrimSpace(a.Cursor), "1"))
 		if err != nil || n < 1 || n > len(pages) {
-			return present(result{Status: statusFailed, Error: fail("bad_cursor", "Pass the nextCursor of a page, or none for the first.",
+			return present(result{Status: statusFailed, Error: fail(codeBadCursor, "Pass the nextCursor of a page, or none for the first.",
 				"Run %s has %d pages, and %q is none of them.", r.id, len(pages), clip(a.Cursor, 100))})
 		}
 		return present(pages[n-1])
@@ -54,7 +54,7 @@ func summarize(runs []*run) []runSummary {
 
 func sessionAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
 	id := strings.TrimSpace(a.SessionID)
-	unknown := fail("unknown_session", "copilot_session with action list shows the sessions.", "The bridge has no open session %q.", clip(id, 100))
+	unknown := fail(codeUnknownSession, "copilot_session with action list shows the sessions.", "The bridge has no open session %q.", clip(id, 100))
 	switch a.Action {
 	case "clear":
 		if a.RunID != "" {

@@ -23,7 +23,7 @@ func (r *run) targets() ([]target, error) {
 	for _, entry := range r.args.TargetPaths {
 		some, err := parseTarget(r.scope.root, r.bridge.cfg.policy.expandHome(entry))
 		if err != nil {
-			return nil, fail("bad_path", "Pass files, folders or globs in the workspace.", "The target %q cannot be used: %v.", clip(entry, 300), err)
+			return nil, fail(codeBadPath, "Pass files, folders or globs in the workspace.", "The target %q cannot be used: %v.", clip(entry, 300), err)
 		}
 		targets = append(targets, some...)
 	}

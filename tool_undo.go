@@ -15,7 +15,7 @@ func undoFlow(_ context.Context, r *run) error {
 		return err
 	}
 	if !done.ended() {
-		return fail("still_running", "Wait for it with copilot_result, or cancel it with copilot_session.", "Run %s has not ended.", done.id)
+		return fail(codeStillRunning, "Wait for it with copilot_result, or cancel it with copilot_session.", "Run %s has not ended.", done.id)
 	}
 	if len(done.edits) == 0 {
 		r.answers = []string{fmt.Sprintf("Run %s has no changedFiles, so there is nothing to undo.", done.id)}
