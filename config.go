@@ -105,6 +105,7 @@ func (c *config) settings() []setting {
 		{"INCLUDE_TELEMETRY_IN_OUTPUT", "", "true", boolean(&c.telemetry), "Put tool calls, plan, usage and models in results"},
 		{"INCLUDE_USAGE_IN_OUTPUT", "", "true", boolean(&c.usage), "Put token usage in that telemetry"},
 		{"LOG_LEVEL", "", "info", choice(&c.logLevel, "error", "warn", "info", "debug"), "What is logged to standard error"},
+		{"COPILOT_ACP_STATE_DIR", "", "", c.path(&p.stateDir, nil), "Where runs are kept; by default in the user's state folder"},
 		{"COPILOT_ACP_AUDIT_LOG", "", "", c.path(&c.auditLog, nil), "A file that gets one JSON line per verdict"},
 
 		{"COPILOT_ACP_TRANSPORT", "", "", choice(&c.transport, "stdio", "http"), "How to serve; by default http if a port is set, else stdio"},
@@ -233,6 +234,7 @@ func nearlyEqual(a, b string, edits int) bool {
 func (c *config) derive() {
 	p := &c.policy
 	p.askMode = p.mode
+	p.stateDir = cmp.Or(p.stateDir, c.defaultStateDir())
 	p.operatorDirs = append(p.operatorDirs, c.argDirs...)
 	p.ownFiles, p.libraries, p.secretSets = sync.OnceValue(c.ownFiles), sync.OnceValue(c.libraries), &sync.Map{}
 	if (p.permission == "first" || p.permission == "prefer-allow") && c.sources["COPILOT_ACP_APPROVAL_MODE"] == "" {

@@ -37,6 +37,19 @@ func (c *config) cacheHome() string {
 	return c.place("XDG_CACHE_HOME", ".cache")
 }
 
+// defaultStateDir is "" for a user without a home folder.
+func (c *config) defaultStateDir() string {
+	base := c.place("XDG_STATE_HOME", ".local/state")
+	if runtime.GOOS == "windows" {
+		base = c.cacheHome()
+	}
+	if !filepath.IsAbs(base) {
+		return ""
+	}
+	dir, _ := resolve(filepath.Join(base, programName))
+	return dir
+}
+
 // realPaths leaves out what is not set.
 func (c *config) realPaths(paths ...string) []string {
 	var found []string

@@ -122,7 +122,10 @@ type verdict struct {
 
 	path     string // of a read or a write: the file that it reaches
 	steps    []step // of a command: what is to run; nil if it runs as written
-	mayWrite bool   // it can change files without our seeing which
+	mayWrite bool   // it runs other code, which can change files without our seeing which
+	// writes are the files, links and folders that a command will create, change
+	// or remove. A denial has them if the command was meant to write.
+	writes []string
 }
 
 func allow(rule string) verdict { return verdict{allowed: true, rule: rule} }
