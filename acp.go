@@ -67,6 +67,52 @@ func (s *acpSession) models() (current string, available []string) {
 
 // open loads the session id, or makes a new one if id is empty.
 func (a *acpAgent) open(ctx context.Context, id, dir string) (*acpSession, error) {
+	type opened struct {
+		session *acpSession
+		err     error
+	}
+	done := make(chan opened)
+	// The request is seen through even when nobody waits for it any more, as when
+	// an MCP server is stuck. Otherwise its session would stay open for good.
+	a.inOrder(id, func() {
+		session, err := a.request(context.WithoutCancel(ctx), id, dir)
+		select {
+		case done <- opened{session, err}:
+		case <-ctx.Done():
+			a.closeNow(session.ID)
+		}
+	})
+	select {
+	case result := <-done:
+		return result.session, result.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// inOrder runs f in the background, after all that was started so for the session.
+func (a *acpAgent) inOrder(id string, f func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before, done := a.busy[id], make(chan struct{})
+	if id != "" {
+		a.busy[id] = done
+	}
+	go func() {
+		if before != nil {
+			<-before
+		}
+		f()
+		close(done)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.busy[id] == done {
+			delete(a.busy, id)
+		}
+	}()
+}
+
+func (a *acpAgent) request(ctx context.Context, id, dir string) (*acpSession, error) {
 	method, params := "session/new", object{"cwd": dir, "mcpServers": []string{}}
 	if id != "" {
 		method, params["sessionId"] = "session/load", id
@@ -74,7 +120,8 @@ func (a *acpAgent) open(ctx context.Context, id, dir string) (*acpSession, error
 	session := &acpSession{ID: id}
 	err := a.call(ctx, method, params, session)
 	if failedWith(err, codeAuthRequired) && a.authMethod != "" {
-		if err = a.call(ctx, "authenticate", object{"methodId": a.authMethod}, nil); err == nil {
+		err = a.call(ctx, "authenticate", object{"methodId": a.authMethod}, nil)
+		if err == nil {
 			err = a.call(ctx, method, params, session)
 		}
 	}
@@ -137,8 +184,14 @@ func (a *acpAgent) folderOf(ctx context.Context, id string) (string, error) {
 	}
 }
 
-func (a *acpAgent) closeSession(ctx context.Context, id string) {
-	if err := a.call(ctx, "session/close", object{"sessionId": id}, nil); err != nil {
+// closeSession does not wait. Loading the session again does.
+func (a *acpAgent) closeSession(id string) { a.inOrder(id, func() { a.closeNow(id) }) }
+
+func (a *acpAgent) closeNow(id string) {
+	if id == "" {
+		return
+	}
+	if err := a.call(context.Background(), "session/close", object{"sessionId": id}, nil); err != nil {
 		a.log.Debug("closing a session", "error", err)
 	}
 }
@@ -146,36 +199,39 @@ func (a *acpAgent) closeSession(ctx context.Context, id string) {
 // environment returns Copilot's own account of what a session has loaded. It
 // calls no model and leaves no trace in the history.
 func (a *acpAgent) environment(ctx context.Context, id string) (string, error) {
-	turn := newTurn(acpWatcher{})
-	end := a.attach(id, turn)
+	turn := newTurn(nil)
+	detach := a.attach(id, turn)
 	err := a.call(ctx, "session/prompt", promptParams(id, "/env"), nil)
-	return end().answer, err
+	detach()
+	return turn.answer(), err
 }
 
 func promptParams(id, text string) object {
 	return object{"sessionId": id, "prompt": []object{{"type": "text", "text": text}}}
 }
 
-// prompt runs one turn. The outcome holds what arrived, also beside an error.
-// When ctx ends it cancels the turn, and ends a Copilot that does not obey.
-func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatcher) (acpOutcome, error) {
-	end := a.attach(id, newTurn(watcher))
+// prompt runs one turn, which holds what arrived, also beside an error. When ctx
+// ends it cancels the turn, and ends a Copilot that does not obey.
+func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatcher) (*acpTurn, error) {
+	turn := newTurn(watcher)
+	detach := a.attach(id, turn)
 	var reply struct {
 		StopReason string `json:"stopReason"`
 	}
-	pending, err := a.conn.send(ctx, a.conn.write, "session/prompt", promptParams(id, text), func() { end() })
+	pending, err := a.conn.send(ctx, a.conn.write, "session/prompt", promptParams(id, text), detach)
 	if err == nil {
 		defer pending.forget()
-		if err = pending.await(ctx, &reply); err != nil && err == context.Cause(ctx) {
+		err = pending.await(ctx, &reply)
+		if err != nil && err == context.Cause(ctx) {
 			a.cancel(id, pending, &reply)
 		}
 	}
-	out := end()
-	out.stopReason = reply.StopReason
+	detach()
+	turn.stopReason = reply.StopReason
 	if ctx.Err() != nil {
-		return out, context.Cause(ctx)
+		return turn, context.Cause(ctx)
 	}
-	return out, a.explain("session/prompt", err)
+	return turn, a.explain("session/prompt", err)
 }
 
 func (a *acpAgent) cancel(id string, prompt rpcPending, reply any) {
@@ -189,17 +245,16 @@ func (a *acpAgent) cancel(id string, prompt rpcPending, reply any) {
 	}
 }
 
-// attach sends the session's updates to turn until end is called. Updates
+// attach sends the session's updates to turn until detach is called. Updates
 // outside a turn, such as the history that session/load replays, are dropped.
-func (a *acpAgent) attach(id string, turn *acpTurn) (end func() acpOutcome) {
+func (a *acpAgent) attach(id string, turn *acpTurn) (detach func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.turns[id] = turn
-	return sync.OnceValue(func() acpOutcome {
+	return sync.OnceFunc(func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		delete(a.turns, id)
-		return turn.outcome()
 	})
 }
 

@@ -32,7 +32,7 @@ type acpConfig struct {
 	log            *slog.Logger
 }
 
-// acpAgent is a running Copilot.
+// acpAgent is a running Copilot. It belongs to the pool.
 type acpAgent struct {
 	acpConfig
 	path   string
@@ -44,9 +44,10 @@ type acpAgent struct {
 	dead   chan struct{} // closed when it is gone and all its output is read
 	unfit  atomic.Bool   // it must get no new work
 
-	mu    sync.Mutex
-	turns map[string]*acpTurn // by session
-	cause *failure            // why we ended it, if we did
+	mu    sync.Mutex               // guards all below, and the turns themselves
+	busy  map[string]chan struct{} // by session: closed when its last opening or closing is over
+	turns map[string]*acpTurn      // by session
+	cause *failure                 // why we ended it, if we did
 }
 
 type acpInfo struct {
@@ -65,7 +66,8 @@ func startAgent(ctx context.Context, path string, config acpConfig) (*acpAgent, 
 		return nil, errors.Join(err, theirIn.Close(), stdin.Close())
 	}
 	a := &acpAgent{acpConfig: config, path: path, conn: newConn(stdin), stdin: stdin,
-		output: &excerpt{headSize: 200, tailSize: 800}, dead: make(chan struct{}), turns: map[string]*acpTurn{}}
+		output: &excerpt{headSize: 200, tailSize: 800}, dead: make(chan struct{}), turns: map[string]*acpTurn{},
+		busy: map[string]chan struct{}{}}
 	cmd := exec.Command(path, append([]string{"--acp", "--stdio"}, config.args...)...)
 	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = config.dir, config.env, theirIn, theirOut, a.output
 	a.child, err = startChild(cmd)

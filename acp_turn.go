@@ -20,21 +20,24 @@ var acpEvents = []string{"assistant.message_delta", "assistant.usage", "session.
 	"subagent.started", "permission.requested"}
 
 // acpWatcher follows a turn. Only permit may wait: the others run on the reader.
-type acpWatcher struct {
-	started func(acpToolCall)
-	ended   func(call acpToolCall, completed bool)
+type acpWatcher interface {
+	toolStarted(acpToolCall)
+	toolEnded(acpToolCall)
 	// permit returns the id of the option to choose, or "" for none. announced
 	// is the tool call as it was first reported.
-	permit func(request acpPermission, announced acpToolCall) string
-	abort  func(error)
+	permit(request acpPermission, announced acpToolCall) string
+	abort(cause error)
 }
 
 type acpToolCall struct {
-	ID        string          `json:"toolCallId"`
-	Title     string          `json:"title"`
-	Kind      string          `json:"kind"`
-	Status    string          `json:"status"`
-	Input     json.RawMessage `json:"rawInput"`
+	ID     string          `json:"toolCallId"`
+	Title  string          `json:"title"`
+	Kind   string          `json:"kind"`
+	Status string          `json:"status"`
+	Input  json.RawMessage `json:"rawInput"`
+	Output struct {
+		Message string `json:"message"`
+	} `json:"rawOutput"` // of a tool that failed
 	Locations []struct {
 		Path string `json:"path"`
 	} `json:"locations"`
@@ -118,20 +121,17 @@ func (u *usage) add(v usage) {
 	u.Cost += v.Cost
 }
 
-type acpOutcome struct {
-	answer, stopReason, model string
-
-	failure   *failure // the provider's
-	notices   []string
-	toolCalls []toolCall
-	plan      []planEntry
-	usage     usage
-}
-
-// acpTurn is guarded by its agent's mutex.
+// acpTurn is what one prompt brings. Its agent's lock guards it until the prompt
+// returns, and then it is the caller's.
 type acpTurn struct {
-	acpOutcome
-	watcher   acpWatcher
+	stopReason, model string
+	failure           *failure // the provider's
+	notices           []string
+	toolCalls         []toolCall
+	plan              []planEntry
+	usage             usage
+
+	watcher   acpWatcher // nil if no model is called
 	text      strings.Builder
 	next      acpEvent // explains the chunk that follows
 	messageID string
@@ -148,10 +148,7 @@ func newTurn(watcher acpWatcher) *acpTurn {
 	return &acpTurn{watcher: watcher, running: map[string]runningCall{}, managed: map[string]bool{}}
 }
 
-func (t *acpTurn) outcome() acpOutcome {
-	t.answer = t.text.String()
-	return t.acpOutcome
-}
+func (t *acpTurn) answer() string { return t.text.String() }
 
 func (t *acpTurn) event(e acpEvent) {
 	switch d := e.Data; e.Type {
@@ -182,12 +179,12 @@ func (t *acpTurn) update(u acpUpdate) {
 			t.plan[i].Content = clip(t.plan[i].Content, 500)
 		}
 	case "tool_call":
-		if t.watcher.started == nil {
+		if t.watcher == nil {
 			return
 		}
 		t.running[u.ID] = runningCall{u.acpToolCall, len(t.toolCalls)}
 		t.toolCalls = append(t.toolCalls, toolCall{Title: clip(u.Title, 200), Kind: u.Kind})
-		t.watcher.started(u.acpToolCall)
+		t.watcher.toolStarted(u.acpToolCall)
 		fallthrough
 	case "tool_call_update":
 		call, ok := t.running[u.ID]
@@ -197,7 +194,8 @@ func (t *acpTurn) update(u acpUpdate) {
 		t.toolCalls[call.index].Status = u.Status
 		if u.Status == "completed" || u.Status == "failed" {
 			delete(t.running, u.ID)
-			t.watcher.ended(call.acpToolCall, u.Status == "completed")
+			call.Status, call.Output = u.Status, u.Output
+			t.watcher.toolEnded(call.acpToolCall)
 		}
 	}
 }
@@ -215,7 +213,7 @@ func (t *acpTurn) chunk(text string) {
 		}
 	case e.AgentID != "":
 	case t.text.Len()+len(text) > maxAnswer:
-		if t.watcher.abort != nil {
+		if t.watcher != nil {
 			t.watcher.abort(fail(codeOutputLimit, "Ask for less, or have Copilot write it to a file.", "The answer passed %d MB.", maxAnswer>>20))
 		}
 	default:
@@ -232,7 +230,7 @@ func (t *acpTurn) chunk(text string) {
 // permission answers a request. Outside a turn, t is nil and nothing is approved.
 func (t *acpTurn) permission(request acpPermission) rpcWork {
 	refusal := object{"outcome": object{"outcome": "cancelled"}}
-	if t == nil || t.watcher.permit == nil {
+	if t == nil || t.watcher == nil {
 		return rpcReady(refusal)
 	}
 	announced := t.running[request.ToolCall.ID].acpToolCall

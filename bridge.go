@@ -3,126 +3,95 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
-	"math"
 	"sync"
 	"time"
 )
 
 // Codex shows its model only the first line, cut at about 250 characters, until
 // the model looks the tools up.
-const instructions = "Hand work to GitHub Copilot: ask a question or get a second opinion (ask_copilot), plan (copilot_plan), " +
-	"review a diff (copilot_review), or make scoped, undoable edits (copilot_edit). Use it when the user mentions Copilot.\n" +
-	"Copilot reads the workspace itself, so name files rather than pasting them. Calls share one conversation unless freshSession is true. " +
+const instructions = "Hand work to GitHub Copilot: ask a question or get a second opinion (ask_copilot), " +
+	"plan (copilot_plan), review a diff (copilot_review), or make scoped, undoable edits (copilot_edit). " +
+	"Use it when the user mentions Copilot.\n" +
+	"Copilot reads the workspace itself, so name files rather than pasting them. " +
+	"Calls share one conversation unless freshSession is true. " +
 	"If a result has status running or a nextCursor, call copilot_result; do not repeat the call. " +
 	"changedFiles, diff and test are measured by this server; the answer is only what Copilot says."
 
 // cancelPatience is how long Copilot gets to take its turns' cancellation at exit.
 const cancelPatience = 50 * time.Millisecond
 
+// bridge belongs to main. Its fields do not change.
 type bridge struct {
-	ctx       context.Context
-	cancel    context.CancelCauseFunc
-	cfg       *config
-	configErr error
-	log       *slog.Logger
+	cfg    *config
+	log    *slog.Logger
+	logOut *lossyWriter
+	runner *runner
 
-	guard    *guard
-	pool     *pool
-	endPool  context.CancelFunc
-	sessions *sessions
-	runs     runTable
-	claims   fileClaims
-	chores   sync.WaitGroup
+	endRuns context.CancelCauseFunc
+	endPool context.CancelFunc
+	chores  sync.WaitGroup
 }
 
 func newBridge(env []string, logTo io.Writer) *bridge {
-	b := &bridge{}
-	b.cfg, b.configErr = loadConfig(env)
+	cfg, err := loadConfig(env)
+	cfg.err = err
 	var level slog.Level
-	level.UnmarshalText([]byte(b.cfg.logLevel))
-	b.log = slog.New(slog.NewTextHandler(logTo, &slog.HandlerOptions{Level: level}))
-	b.ctx, b.cancel = context.WithCancelCause(context.Background())
-	b.guard = newGuard(b.cfg)
-	b.pool = &pool{cfg: b.cfg, guard: b.guard, log: b.log}
-	b.pool.ctx, b.endPool = context.WithCancel(context.Background())
-	b.sessions = &sessions{cfg: b.cfg, pool: b.pool, guard: b.guard}
-	b.chores.Go(sweepPrivateDirs)
+	level.UnmarshalText([]byte(cfg.logLevel))
+	b := &bridge{cfg: cfg, logOut: &lossyWriter{w: logTo}}
+	b.log = slog.New(slog.NewTextHandler(b.logOut, &slog.HandlerOptions{Level: level}))
+	guard := newGuard(cfg)
+	pool := &pool{cfg: cfg, guard: guard, log: b.log}
+	pool.ctx, b.endPool = context.WithCancel(context.Background())
+	b.runner = &runner{cfg: cfg, log: b.log, guard: guard, sessions: &sessions{cfg: cfg, pool: pool, guard: guard},
+		store: &store{dir: cfg.policy.stateDir}, runs: map[string]*run{}}
+	b.runner.ctx, b.endRuns = context.WithCancelCause(context.Background())
+	b.chores.Go(func() {
+		b.runner.store.recover()
+		sweepPrivateDirs()
+	})
 	return b
 }
 
-// close cancels the turns, ends Copilot and removes the private folder.
+// close interrupts the runs, ends Copilot and removes the private folder.
 func (b *bridge) close() {
-	b.cancel(errCancelled)
-	ended := b.runs.close()
+	b.endRuns(errInterrupted)
+	ended := b.runner.close()
 	select {
 	case <-ended:
 	case <-time.After(cancelPatience):
 	}
 	b.endPool()
 	<-ended
-	b.pool.wait()
+	b.runner.sessions.pool.wait()
 	b.chores.Wait()
-	b.guard.close()
+	b.runner.guard.close()
+	b.logOut.flush()
 }
 
 // warmUp opens the default workspace's session ahead of the first call.
 func (b *bridge) warmUp() {
-	l, _ := b.sessions.reserve(sessionRequest{root: b.cfg.workspace, warmUp: true, cancel: func() {}})
-	b.chores.Go(func() {
-		defer l.release()
-		if err := l.open(b.ctx); err != nil && b.ctx.Err() == nil {
+	ctx := b.runner.ctx
+	b.runner.sessions.enqueue(ctx, sessionRequest{root: b.cfg.workspace, warmUp: true}, func(c *conversation) {
+		if c == nil {
+			return
+		}
+		if err := c.open(ctx); err != nil && ctx.Err() == nil {
 			b.log.Warn("EAGER_START failed", "error", err)
 		}
 	})
 }
 
 func (b *bridge) server() *mcpServer {
-	s := &mcpServer{name: programName, version: version(), instructions: instructions, tools: describeTools, call: b.call,
-		wantsRoots: takesWorkspace, experimental: object{codexSandboxKey: object{}}}
+	s := &mcpServer{name: programName, version: version(), instructions: instructions, tools: describeTools,
+		call: b.call, wantsRoots: takesWorkspace, experimental: object{codexSandboxKey: object{}}}
 	if b.cfg.nested {
-		s.instructions, s.tools = "This server was started by the Copilot that it drives, so it offers no tools.", func() []mcpTool { return []mcpTool{} }
+		s.instructions = "This server was started by the Copilot that it drives, so it offers no tools."
+		s.tools = func() []mcpTool { return []mcpTool{} }
 	}
 	return s
-}
-
-// caller is what we know of a client from its name.
-type caller struct {
-	wait     time.Duration // stays below its time limit
-	hardWait bool          // beyond wait it would cancel the run
-	textOnly bool          // given both forms, it would show its model one or both twice over
-	unpaged  bool
-}
-
-const forever = time.Duration(math.MaxInt64)
-
-func callerNamed(name string) caller {
-	switch name {
-	case "codex-mcp-client":
-		return caller{wait: 270 * time.Second, hardWait: true, textOnly: true}
-	case "claude-code":
-		return caller{wait: forever, textOnly: true}
-	case programName:
-		return caller{wait: forever, unpaged: true}
-	}
-	return caller{wait: 50 * time.Second}
-}
-
-func (b *bridge) waitFor(a *toolArgs) time.Duration {
-	wait := cmp.Or(b.cfg.wait, a.caller.wait)
-	switch {
-	case a.caller.unpaged: // the command line, whose run would end with it
-		return forever
-	case a.WaitMs == nil:
-		return wait
-	case a.caller.hardWait:
-		return min(time.Duration(*a.WaitMs)*time.Millisecond, max(wait, a.caller.wait))
-	}
-	return time.Duration(*a.WaitMs) * time.Millisecond
 }
 
 // call admits one tool call. Bad arguments are its error; any other failure is
@@ -136,17 +105,17 @@ func (b *bridge) call(call mcpCall) (mcpWork, error) {
 	args.roots, args.host = readHost(b.cfg, call)
 	var work mcpWork
 	switch {
-	case b.configErr != nil && t.name != toolHealth:
-		err = b.configErr
+	case b.cfg.err != nil && t.name != toolHealth:
+		err = b.cfg.err
 	case t.flow != nil:
-		work, err = b.admitRun(t, args)
+		work, err = t.start(b.runner, args)
 	default:
-		work, err = t.answer(b, args)
+		work, err = t.answer(b.runner, args)
 	}
-	if _, refused := errors.AsType[*rpcError](err); refused {
+	if _, refused := err.(*rpcError); refused {
 		return nil, err
 	} else if err != nil {
-		work = immediately(present(result{Status: statusFailed, Error: asFailure(err)}))
+		work = immediately(presentFailure(err))
 	}
 	return func(ctx context.Context, progress func(string)) mcpResult {
 		out := work(ctx, progress)
@@ -155,33 +124,4 @@ func (b *bridge) call(call mcpCall) (mcpWork, error) {
 		}
 		return out
 	}, nil
-}
-
-func (b *bridge) admitRun(t *tool, args *toolArgs) (mcpWork, error) {
-	r, err := b.startRun(t, args)
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, progress func(string)) mcpResult {
-		ended := r.wait(ctx, b.waitFor(args), 0, progress)
-		if ctx.Err() != nil {
-			r.cancel(errCancelled)
-		}
-		switch {
-		case args.caller.unpaged: // even after Ctrl-C, the user must learn what changed
-			<-r.done
-			return present(r.res)
-		case ended:
-			return present(r.pages()[0])
-		}
-		return present(r.glance())
-	}, nil
-}
-
-func present(r result) mcpResult {
-	return mcpResult{text: r.text(), structured: r, isError: r.Error != nil}
-}
-
-func immediately(out mcpResult) mcpWork {
-	return func(context.Context, func(string)) mcpResult { return out }
 }

@@ -29,6 +29,13 @@ Usage:
 Exit status: 0 done or allowed, 1 failed or denied, 2 wrong usage.
 `
 
+// console is the process's surroundings.
+type console struct {
+	env      []string
+	in       io.Reader
+	out, err io.Writer
+}
+
 func printHelp(w io.Writer) {
 	fmt.Fprintf(w, usageText, programName)
 	fmt.Fprintln(w, "\nTools:")
@@ -140,8 +147,8 @@ func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
 }
 
 func policyCommand(ctx context.Context, b *bridge, args []string, c console) int {
-	if b.configErr != nil {
-		fmt.Fprintln(c.err, "Error:", b.configErr)
+	if b.cfg.err != nil {
+		fmt.Fprintln(c.err, "Error:", b.cfg.err)
 		return exitFailed
 	}
 	if len(args) == 0 {
@@ -157,7 +164,7 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 	if len(args) < 2 || !slices.Contains(sortedKeys(kinds), args[0]) || len(args) > 2 && args[0] != "command" {
 		return usageError(c, "policy takes nothing, or one of read PATH, write PATH, command COMMAND and tool NAME")
 	}
-	s, err := b.scopeFor(ctx, &tool{name: toolAsk}, &toolArgs{AllowTests: tests}, b.cfg.workspace)
+	s, err := (&tool{name: toolAsk}).scope(ctx, b.runner.guard, &toolArgs{AllowTests: tests}, b.cfg.workspace)
 	if err != nil {
 		fmt.Fprintln(c.err, "Error:", err)
 		return exitFailed

@@ -134,7 +134,7 @@ func TestClients(t *testing.T) {
 		w := newWorld(t).withCopilot().set("COPILOT_ACP_ALLOW_NO_AUTH=true")
 		for _, target := range []string{must(testBinary()), w.serveHTTP().url} {
 			for _, words := range [][]string{{dir + "/go-sdk"}, {"node", dir + "/sdk.mjs", "1"}, {"node", dir + "/sdk.mjs", "2"}, {"node", dir + "/sdk.mjs", "2-auto"}} {
-				wantText(t, mustRun(t, w.program(append(words, target)...)), "13 tools: done")
+				wantText(t, mustRun(t, w.program(append(words, target)...)), "14 tools: done")
 			}
 		}
 	})

@@ -19,6 +19,7 @@ import (
 type config struct {
 	env    []string
 	loaded time.Time
+	err    error // what is wrong with it
 
 	copilotBin, authMethod string
 	copilotArgs, argDirs   []string

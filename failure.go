@@ -27,13 +27,17 @@ const (
 	codeCopilotExited       errorCode = "copilot_exited"
 	codeCopilotNotFound     errorCode = "copilot_not_found"
 	codeCopilotTooOld       errorCode = "copilot_too_old"
+	codeDamagedRun          errorCode = "damaged_run"
 	codeDirtyWorktree       errorCode = "dirty_worktree"
 	codeGitFailed           errorCode = "git_failed"
 	codeGitRequired         errorCode = "git_required"
 	codeGuardFailed         errorCode = "guard_failed"
+	codeInterrupted         errorCode = "interrupted"
+	codeNothingToApply      errorCode = "nothing_to_apply"
 	codeOutputLimit         errorCode = "output_limit"
 	codeProviderError       errorCode = "provider_error"
 	codeQuota               errorCode = "quota"
+	codeSandboxRequired     errorCode = "sandbox_required"
 	codeStartupTimeout      errorCode = "startup_timeout"
 	codeStillRunning        errorCode = "still_running"
 	codeStoppedEarly        errorCode = "stopped_early"
@@ -46,6 +50,7 @@ const (
 	codeUnknownSession      errorCode = "unknown_session"
 	codeUnsafeInstructions  errorCode = "unsafe_instructions"
 	codeUntrustedRepository errorCode = "untrusted_repository"
+	codeWriteFailed         errorCode = "write_failed"
 )
 
 // failure names a cause and the next step.

@@ -175,7 +175,10 @@ func TestTooManyRuns(t *testing.T) {
 	c.want("busy", "ask_copilot", args)
 	c.call("copilot_session", object{"action": "cancel", "runId": first})
 	c.want("completed", "copilot_result", object{"runId": last})
-	c.want("unknown_run", "copilot_result", object{"runId": first})
+	for range 50 {
+		c.want("completed", "ask_copilot", object{"prompt": "hi"})
+	}
+	c.want("cancelled", "copilot_result", object{"runId": first})
 }
 
 // The bridge runs inside the test here, so that its goroutines can be counted.

@@ -71,6 +71,7 @@ type gitRun struct {
 	settings       []gitSetting
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	differs        bool // exit code 1 is no failure
 }
 
 // start returns an *exec.ExitError if git ran and failed.
@@ -112,11 +113,13 @@ func readsWorkTree(args []string) bool {
 	switch args[0] {
 	case "ls-files":
 		return slices.Contains(args, "-m") || slices.Contains(args, "--modified")
+	case "cat-file":
+		return slices.Contains(args, "--filters")
 	case "diff":
 		return !slices.Contains(args, "--no-index")
 	}
 	return !slices.Contains(strings.Fields("--version config log show grep branch ls-tree rev-parse rev-list shortlog "+
-		"merge-base describe cat-file hash-object check-ignore clone"), args[0])
+		"merge-base describe hash-object check-ignore merge-file read-tree for-each-ref symbolic-ref"), args[0])
 }
 
 // copyIndex gives git diff an index to refresh, which it does whatever it is
@@ -144,6 +147,9 @@ func (g gitRepo) run(ctx context.Context, run gitRun) error {
 	stderr := &excerpt{headSize: 500}
 	run.stderr, run.env = stderr, append([]string{"GIT_LITERAL_PATHSPECS=1"}, run.env...)
 	err := g.start(ctx, run)
+	if exit, ran := errors.AsType[*exec.ExitError](err); ran && run.differs && exit.ExitCode() == 1 && stderr.String() == "" {
+		return nil
+	}
 	if _, explained := errors.AsType[*failure](err); err == nil || explained || ctx.Err() != nil {
 		return err
 	}

@@ -6,17 +6,22 @@ package main
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
 
-const privatePrefix = "copilot-acp-"
+const (
+	privatePrefix = "copilot-acp-"
+	pluginPrefix  = "bridge-guard-"
+)
 
-// privateDir holds all that the bridge puts on disk. Its socket doubles as the
-// sign that its owner is alive.
+// privateDir holds what need not outlast the bridge, and belongs to the guard. Its
+// socket doubles as the sign that its owner is alive.
 type privateDir struct {
 	path     string
 	self     string // this binary
@@ -38,38 +43,60 @@ func readyIn(dir string) string { return filepath.Join(dir, "ready") }
 // privateBase is the temp folder, unless a socket's path would not fit below it.
 func privateBase() string {
 	base, _ := filepath.Abs(os.TempDir())
-	if base, _ = resolve(base); len(base) > 70 {
+	base, _ = resolve(base)
+	if len(base) > 70 {
 		base, _ = resolve("/tmp")
 	}
 	return base
 }
 
-func newPrivateDir(servers map[string]copilotServer) (_ *privateDir, err error) {
+func newPrivateDir() (*privateDir, error) {
 	self, err := selfPath()
 	if err != nil {
 		return nil, err
 	}
-	d := &privateDir{self: self, plugin: "bridge-guard-" + strings.ToLower(rand.Text()[:12])}
-	if d.path, err = os.MkdirTemp(privateBase(), privatePrefix); err != nil {
+	path, err := os.MkdirTemp(privateBase(), privatePrefix)
+	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			d.remove()
+	return &privateDir{path: path, self: self, plugin: pluginPrefix + strings.ToLower(rand.Text()[:12])}, nil
+}
+
+func (d *privateDir) pluginFile(name string) string { return filepath.Join(d.path, "plugin", name) }
+
+func (d *privateDir) isWhole() bool {
+	return !slices.ContainsFunc([]string{socketIn(d.path), readyIn(d.path), d.temp(), d.serversFile(),
+		d.pluginFile("plugin.json"), d.pluginFile("hooks.json")}, func(path string) bool { return !exists(path) })
+}
+
+// furnish makes all that belongs in the folder. Its path stays, since a running
+// Copilot knows it.
+func (d *privateDir) furnish(servers map[string]copilotServer, serve func(net.Listener)) error {
+	os.MkdirAll(d.path, 0o700)
+	if info, err := os.Lstat(d.path); err != nil || !info.IsDir() || !isMine(info) {
+		return fmt.Errorf("%s is gone, or has been replaced by someone else's", d.path)
+	}
+	if !exists(socketIn(d.path)) {
+		if d.listener != nil {
+			d.listener.Close()
 		}
-	}()
-	if d.listener, err = net.Listen("unix", socketIn(d.path)); err != nil {
-		return nil, err
+		listener, err := net.Listen("unix", socketIn(d.path))
+		if err != nil {
+			return err
+		}
+		d.listener = listener
+		go serve(listener)
 	}
-	hook := object{"type": "command", "exec": self, "args": []string{hookCommand, socketIn(d.path)}, "timeoutSec": hookLimitSeconds}
-	return d, errors.Join(
+	hook := object{"type": "command", "exec": d.self, "args": []string{hookCommand, socketIn(d.path)},
+		"timeoutSec": hookLimitSeconds}
+	write := func(path string, content object) error { return os.WriteFile(path, jsonLine(content), 0o600) }
+	return errors.Join(
 		os.WriteFile(readyIn(d.path), nil, 0o600),
-		os.Mkdir(d.temp(), 0o700),
-		os.Mkdir(filepath.Join(d.path, "plugin"), 0o700),
-		os.WriteFile(filepath.Join(d.path, "plugin", "plugin.json"), jsonLine(object{"name": d.plugin, "version": "1.0.0", "hooks": "hooks.json"}), 0o600),
-		os.WriteFile(filepath.Join(d.path, "plugin", "hooks.json"), jsonLine(object{"version": 1, "hooks": object{"preToolUse": []object{hook}}}), 0o600),
-		os.WriteFile(d.ripgrepConfig(), nil, 0o600),
-		os.WriteFile(d.serversFile(), jsonLine(object{"mcpServers": servers}), 0o600),
+		os.MkdirAll(d.temp(), 0o700),
+		os.MkdirAll(d.pluginFile(""), 0o700),
+		write(d.pluginFile("plugin.json"), object{"name": d.plugin, "version": "1.0.0", "hooks": "hooks.json"}),
+		write(d.pluginFile("hooks.json"), object{"version": 1, "hooks": object{"preToolUse": []object{hook}}}),
+		write(d.serversFile(), object{"mcpServers": servers}),
 	)
 }
 
@@ -115,7 +142,7 @@ func sweepPrivateDirs() {
 
 // launch returns the arguments and the environment of a guarded Copilot.
 func (d *privateDir) launch(c *config) (args, env []string) {
-	args = []string{"--plugin-dir", filepath.Join(d.path, "plugin"), "--secret-env-vars=" + strings.Join(copilotTokens, ",")}
+	args = []string{"--plugin-dir", d.pluginFile(""), "--secret-env-vars=" + strings.Join(copilotTokens, ",")}
 	if len(c.servers) > 0 {
 		args = append(args, "--additional-mcp-config", "@"+d.serversFile())
 	}

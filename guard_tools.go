@@ -4,6 +4,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,10 @@ type toolUse struct {
 	loads       bool   // it makes Copilot read a skill or an agent's file
 	description string // of a command
 	wrapped     bool   // a command that the hook has rewritten
+	// decodes are the paths that it reads as UTF-8 and writes back whole.
+	decodes []string
+	// expect gives what it will leave in its file, if that can be known.
+	expect func(before []byte) (after []byte, known bool)
 	// rewrite gives the arguments that go with the verdicts, or nil to keep
 	// them. So the tool acts on what was judged, and on no other argument.
 	rewrite func([]verdict) object
@@ -73,9 +78,15 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 	case "view":
 		return fileUse(actRead, fields, "view_range forceReadLargeFiles")
 	case "create":
-		return fileUse(actWrite, fields, "file_text")
+		use := fileUse(actWrite, fields, "file_text")
+		use.expect = func([]byte) ([]byte, bool) { return []byte(fields.text("file_text")), true }
+		return use
 	case "edit":
-		return fileUse(actWrite, fields, "old_str new_str")
+		use, old := fileUse(actWrite, fields, "old_str new_str"), []byte(fields.text("old_str"))
+		use.expect = func(before []byte) ([]byte, bool) {
+			return bytes.Replace(before, old, []byte(fields.text("new_str")), 1), bytes.Count(before, old) == 1
+		}
+		return use
 	case "str_replace_editor":
 		if fields.text("command") == "view" {
 			return fileUse(actRead, fields, "command view_range")
@@ -117,9 +128,13 @@ func fileUse(kind actionKind, fields toolFields, others string) toolUse {
 		return malformed("The argument path is missing")
 	}
 	use := oneAction(kind, path)
+	if kind == actWrite {
+		use.decodes = []string{path}
+	}
 	use.rewrite = func(verdicts []verdict) object {
 		args := fields.only(others)
-		if args["path"] = verdicts[0].path; verdicts[0].path == path && len(args) == len(fields) {
+		args["path"] = verdicts[0].path
+		if verdicts[0].path == path && len(args) == len(fields) {
 			return nil // spares sending a large file's text back
 		}
 		return args
@@ -201,6 +216,11 @@ func patchUse(patch string) toolUse {
 	var use toolUse
 	for _, path := range paths {
 		use.actions = append(use.actions, action{actWrite, path})
+	}
+	for line := range strings.Lines(patch) {
+		if marker, path, _ := strings.Cut(line, ":"); strings.Contains(marker, "Update File") {
+			use.decodes = append(use.decodes, strings.TrimSpace(path))
+		}
 	}
 	return use
 }

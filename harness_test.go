@@ -409,7 +409,10 @@ func (w *world) start() *client { return w.connect(w.command()) }
 func (w *world) connect(cmd *exec.Cmd) *client {
 	w.t.Helper()
 	c := &client{world: w, cmd: cmd, stderr: &excerpt{tailSize: 4000}, exited: make(chan struct{}), waiting: map[string]chan reply{}}
-	c.stdin, c.stdout, cmd.Stderr = must(cmd.StdinPipe()), must(cmd.StdoutPipe()), c.stderr
+	c.stdin, c.stdout = must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	if cmd.Stderr == nil {
+		cmd.Stderr = c.stderr
+	}
 	cmd.WaitDelay = time.Second
 	check(w.t, cmd.Start())
 	go func() {

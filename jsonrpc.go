@@ -246,12 +246,16 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 			junk(line)
 			continue
 		}
+		// Only replies that are ready hold the reader up. Calls that wait do not,
+		// since what ends them may be the next line.
 		slots <- struct{}{}
+		<-slots
 		c.owed.Go(func() {
 			if reply := owed.run(); reply != nil {
+				slots <- struct{}{}
 				c.write(context.Background(), reply)
+				<-slots
 			}
-			<-slots
 		})
 	}
 }

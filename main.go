@@ -5,28 +5,30 @@
 //	                                ^                          │ before each tool call
 //	                                └──── private socket ──── this binary, as a hook
 //
-// A call goes through the files in this order:
+// A group is the files that share a prefix. No group uses one above it, and a call
+// goes through them from the top down:
 //
-//	jsonrpc.go         the codec of all three connections
-//	mcp*.go            the server, on stdio and HTTP; knows nothing of Copilot
-//	bridge*.go         admits a call, and gives it its scope
-//	tools.go           the table of tools, and their arguments
-//	run*.go            a call's life, and the runs that outlive their call
-//	tool_*.go          what each tool does
-//	session*.go        the queue of a session, and the processes behind sessions
-//	acp*.go            the client and the child's life; knows nothing of MCP
-//	guard*.go          Copilot's tool calls as actions, and verdicts as replies
-//	policy*.go         from a scope and an action to a verdict; knows no wire types
-//	changes.go diff.go what changed on disk, and taking it back
-//	result.go          the result, as pages and as text
-//
-// Beside that way:
-//
-//	cli.go             doctor, call, policy and --help
-//	config*.go         the table of settings, and the files that users write
-//	git.go             the one place that starts git
-//	keeper.go os_*.go  children that leave no process behind
-//	failure.go         the error that callers see
+//	main      picks the command
+//	cli       doctor, call, policy and --help
+//	bridge    wires the parts together, and admits a call
+//	tools     the table of tools
+//	tool      a call's arguments and scope, and what each tool does
+//	run       a call's life, and the task that a tool's flow works with
+//	result    the result, as pages and as text
+//	session   the queue of a session, and the processes behind sessions
+//	guard     Copilot's tool calls as actions, and verdicts as replies
+//	record    each file's before and after, on disk; landing and diffs
+//	git       the one place that starts git
+//	config    the table of settings, and the files that users write
+//	policy    from a scope and an action to a verdict; knows no wire types
+//	acp       the client and the child's life; knows nothing of MCP
+//	mcp       the server, on stdio and HTTP; knows nothing of Copilot
+//	keeper    children that leave no process behind
+//	jsonrpc   the codec of both protocols
+//	path      links, containment, and the repository around a path
+//	os        what differs between systems
+//	failure   the error that callers see
+//	program   its name and version
 package main
 
 import (
@@ -37,13 +39,6 @@ import (
 	"os/signal"
 	"syscall"
 )
-
-// console is the process's surroundings.
-type console struct {
-	env      []string
-	in       io.Reader
-	out, err io.Writer
-}
 
 func main() {
 	os.Exit(dispatch(os.Args[1:], console{os.Environ(), os.Stdin, os.Stdout, os.Stderr}))
@@ -103,9 +98,10 @@ func serve(ctx context.Context, b *bridge, args []string, c console) int {
 		return usageError(c, "the server takes no arguments")
 	}
 	overHTTP := b.cfg.transport == "http" && !b.cfg.nested
-	if b.configErr != nil {
+	if b.cfg.err != nil {
 		// On stdio we go on, since clients hide a server's failure to start.
-		if b.log.Error(b.configErr.Error()); overHTTP {
+		b.log.Error(b.cfg.err.Error())
+		if overHTTP {
 			return exitUsage
 		}
 	} else if b.cfg.eager && !b.cfg.nested {

@@ -196,7 +196,7 @@ func (s *mcpServer) stateless(x mcpExchange, m *rpcMessage, p *mcpParams, versio
 		p.client = info.Name
 		if s.needsRootsInput(p) {
 			result["resultType"] = "input_required"
-			result["inputRequests"] = object{rootsInput: object{"method": "roots/list"}}
+			result["inputRequests"] = object{rootsInput: object{"method": "roots/list", "params": object{}}}
 			return rpcReady(result), nil
 		}
 		p.roots = rootURIs(p.InputResponses[rootsInput])

@@ -97,9 +97,10 @@ func TestToolList(t *testing.T) {
 			writers = append(writers, tool.Name)
 		}
 	}
-	same(t, writers, []string{"ask_copilot", "copilot_edit", "copilot_edit_and_test", "copilot_bulk_edit", "copilot_undo"})
+	same(t, writers, []string{"ask_copilot", "copilot_edit", "copilot_edit_and_test", "copilot_bulk_edit", "copilot_undo",
+		"copilot_apply", "copilot_session", "copilot_reset_session"})
 	first, _, _ := strings.Cut(instructions, "\n")
-	if len(list.Result.Tools) != 13 || len(r.raw) > 16_000 || len(first) > 250 {
+	if len(list.Result.Tools) != 14 || len(r.raw) > 16_000 || len(first) > 250 {
 		t.Errorf("%d tools in %d bytes, and a first line of %d", len(list.Result.Tools), len(r.raw), len(first))
 	}
 }
@@ -117,7 +118,7 @@ func TestEachClientsForm(t *testing.T) {
 func TestWaitsAndHeartbeat(t *testing.T) {
 	b := &bridge{cfg: &config{}}
 	wait := func(client string, ms *int64) time.Duration {
-		return b.waitFor(&toolArgs{caller: callerNamed(client), WaitMs: ms})
+		return (&toolArgs{caller: callerNamed(client), WaitMs: ms}).wait(b.cfg)
 	}
 	hour := new(int64(3_600_000))
 	same(t, []time.Duration{wait("codex-mcp-client", nil), wait("codex-mcp-client", hour), wait("claude-code", nil), wait("", nil), wait("", hour)},
@@ -126,7 +127,7 @@ func TestWaitsAndHeartbeat(t *testing.T) {
 	same(t, []time.Duration{wait("codex-mcp-client", hour), wait("claude-code", nil), wait("", new(int64(0)))}, []time.Duration{b.cfg.wait, b.cfg.wait, 0})
 
 	synctest.Test(t, func(t *testing.T) {
-		r := &run{started: time.Now(), done: make(chan struct{}), news: make(chan struct{})}
+		r := newRun(runHead{Started: time.Now()}, nil)
 		last, beats := time.Now(), 0
 		ended := r.wait(t.Context(), 301*time.Second, 0, func(string) {
 			same(t, time.Since(last) <= 15*time.Second, true)

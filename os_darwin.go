@@ -34,3 +34,6 @@ func onStdoutClosed(func()) {}
 func changeTime(info os.FileInfo) time.Time {
 	return time.Unix(info.Sys().(*syscall.Stat_t).Ctimespec.Unix())
 }
+
+// hasAttributes cannot tell here, and most files have some.
+func hasAttributes(string) bool { return true }

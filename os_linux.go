@@ -69,3 +69,9 @@ func onStdoutClosed(f func()) {
 func changeTime(info os.FileInfo) time.Time {
 	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }
+
+// hasAttributes reports whether a file has extended attributes, as an ACL is.
+func hasAttributes(path string) bool {
+	size, _ := syscall.Listxattr(path, nil)
+	return size > 0
+}

@@ -109,3 +109,34 @@ func exitCode(status syscall.WaitStatus) int {
 }
 
 func hardLinked(info os.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Nlink > 1 }
+
+// lockFile fails if another holds the lock, unless it is to wait. The lock ends
+// with its process.
+func lockFile(file *os.File, wait bool) error {
+	how := syscall.LOCK_EX
+	if !wait {
+		how |= syscall.LOCK_NB
+	}
+	for {
+		if err := syscall.Flock(int(file.Fd()), how); err != syscall.EINTR {
+			return err
+		}
+	}
+}
+
+// closeLocked unlocks first, since a child that is just starting shares the lock.
+func closeLocked(file *os.File) {
+	syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
+	file.Close()
+}
+
+func copyOwner(from, to string) error {
+	info, err := os.Lstat(from)
+	if err != nil {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	return os.Lchown(to, int(owner.Uid), int(owner.Gid))
+}
+
+func isMine(info os.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }

@@ -67,3 +67,29 @@ func onStdoutClosed(func()) {}
 func hardLinked(os.FileInfo) bool { return false }
 
 func changeTime(info os.FileInfo) time.Time { return info.ModTime() }
+
+// lockFile fails if another holds the lock, unless it is to wait. It locks a
+// byte far past the end, since Windows lets nobody read what is locked.
+func lockFile(file *os.File, wait bool) error {
+	const exclusive, failAtOnce = 2, 1
+	flags := uintptr(exclusive)
+	if !wait {
+		flags |= failAtOnce
+	}
+	at := &syscall.Overlapped{OffsetHigh: 1 << 30}
+	lock := syscall.NewLazyDLL("kernel32.dll").NewProc("LockFileEx")
+	if ok, _, err := lock.Call(file.Fd(), flags, 0, 1, 0, uintptr(unsafe.Pointer(at))); ok == 0 {
+		return err
+	}
+	return nil
+}
+
+func closeLocked(file *os.File) { file.Close() }
+
+func copyOwner(_, _ string) error { return nil }
+
+// hasAttributes stands for the file's access list, which a new file would lack.
+func hasAttributes(string) bool { return true }
+
+// isMine holds for all in the temp folder, which is the user's own here.
+func isMine(os.FileInfo) bool { return true }

@@ -79,10 +79,9 @@ type scope struct {
 // limit completes a scope at its root, under the limits from outside.
 func (p *policy) limit(s *scope, host *hostLimits, managed managedRules) {
 	s.host, s.managed, s.links = host, managed, &linkMemo{found: map[string]findings{}}
-	s.repository = repoTop(s.root)
-	excluded := p.allowedRoots != nil && !withinAny(p.allowedRoots, s.repository) && !s.confined
-	if excluded || p.isBroad(s.repository) {
-		s.repository = ""
+	top := repoTop(s.root)
+	if !s.confined && !p.isBroad(top) && (p.allowedRoots == nil || withinAny(p.allowedRoots, top)) {
+		s.repository = top
 	}
 	outer := p.outerSecrets(s)
 	key := fmt.Sprint(outer)
@@ -188,7 +187,7 @@ func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
 		return deny("tool_not_allowed", "add it to COPILOT_ACP_TOOL_ALLOWLIST", "The tool %s is not on the allow list. Go on without it.", name)
 	}
 	v := allow("tool_allowed")
-	v.mayWrite = true
+	v.mayWrite = !strings.HasPrefix(name, "github-mcp-server-") // which runs elsewhere
 	return v
 }
 

@@ -102,14 +102,18 @@ func (p *policy) screen(s *scope, dir, path string, byContent bool) (place, verd
 	if err != nil {
 		return at, deny("bad_path", "", "The path %q cannot be used: %v. Name the file plainly.", clip(path, 200), err)
 	}
+	return at, p.screenPlace(s, at, byContent)
+}
+
+func (p *policy) screenPlace(s *scope, at place, byContent bool) verdict {
 	if rule := p.secretOf(s, byContent, at.written, at.entry, at.real); rule != nil {
-		return at, denySecret(relative(s.root, at.written), rule)
+		return denySecret(relative(s.root, at.written), rule)
 	}
 	info, err := os.Stat(at.real)
 	if err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe|fs.ModeSocket) != 0 {
-		return at, deny("bad_path", "", "%q is a device, pipe or socket, not a file. Go on without it.", path)
+		return deny("bad_path", "", "%q is a device, pipe or socket, not a file. Go on without it.", at.written)
 	}
-	return at, verdict{allowed: true, path: at.real}
+	return verdict{allowed: true, path: at.real}
 }
 
 // judgeRead is for the file as it is on disk.
@@ -179,18 +183,32 @@ func (p *policy) judgeWrite(s *scope, path string) verdict {
 	if !v.allowed {
 		return v
 	}
+	return p.judgePlace(s, at, false)
+}
+
+// judgeEntry is for a landing, which replaces the very entry at path and follows
+// no link. A folder needs no target, since each file in it does.
+func (p *policy) judgeEntry(s *scope, path string, folder bool) verdict {
+	at := place{path, path, path}
+	if v := p.screenPlace(s, at, false); !v.allowed && !(folder && s.secrets.matchAs(path, true, false) == nil) {
+		return v
+	}
+	return p.judgePlace(s, at, folder)
+}
+
+func (p *policy) judgePlace(s *scope, at place, untargeted bool) verdict {
 	if ban, barred := p.writeBan(s); barred {
 		return ban
 	}
 	if v := p.screenProtected(s, at); !v.allowed {
 		return v
 	}
-	for _, path := range []string{at.entry, at.real} {
+	for _, path := range slices.Compact([]string{at.entry, at.real}) {
 		switch inside := within(s.root, path); {
 		case !inside && !p.writableOutside(s, path):
 			return deny("outside_workspace", "COPILOT_ACP_ALLOW_WRITES, or another workspaceRoot",
 				"%q is outside the workspace %q. Write only inside it.", path, s.root)
-		case inside && !s.targeted(path):
+		case inside && !untargeted && !s.targeted(path):
 			return deny("outside_targets", "add it to targetPaths",
 				"%q is not among this request's targets. Leave it, and say what it needs.", relative(s.root, path))
 		case s.host.access(path) != accessWrite && !s.confined:
@@ -200,8 +218,7 @@ func (p *policy) judgeWrite(s *scope, path string) verdict {
 			return v
 		}
 	}
-	v.rule = "write_in_scope"
-	return v
+	return verdict{allowed: true, rule: "write_in_scope", path: at.real}
 }
 
 func (p *policy) screenProtected(s *scope, at place) verdict {

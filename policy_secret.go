@@ -144,9 +144,11 @@ func (r *secretRule) closes(names []string, folder bool, onDisk string) bool {
 
 // match returns the rule that closes path or a folder above it, or nil.
 func (ss *secretSet) match(path string, byContent bool) *secretRule {
-	names := foldedNames(path)
-	folder := isFolder(path) == nil
-	for ; len(names) > 0; names = names[:len(names)-1] {
+	return ss.matchAs(path, isFolder(path) == nil, byContent)
+}
+
+func (ss *secretSet) matchAs(path string, folder, byContent bool) *secretRule {
+	for names := foldedNames(path); len(names) > 0; names = names[:len(names)-1] {
 		onDisk := ""
 		if byContent {
 			onDisk = path

@@ -58,6 +58,40 @@ type result struct {
 	Diff       string `json:"diff,omitempty"`
 }
 
+type finding struct {
+	Severity string `json:"severity"`
+	Path     string `json:"path,omitempty"`
+	Line     int    `json:"line,omitempty"`
+	Title    string `json:"title"`
+	Detail   string `json:"detail,omitempty"`
+	Located  bool   `json:"located"`
+}
+
+type omission struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+type changedFile struct {
+	Path   string `json:"path"`
+	Change string `json:"change"`
+}
+
+type chunk struct {
+	Files     []string `json:"files"`
+	Status    string   `json:"status"`
+	Untouched []string `json:"untouched,omitempty"`
+}
+
+type testResult struct {
+	Command  string `json:"command"`
+	ExitCode int    `json:"exitCode"`
+	Passed   bool   `json:"passed"`
+	TimedOut bool   `json:"timedOut,omitempty"`
+	Attempts int    `json:"attempts"`
+	Output   string `json:"output,omitempty"`
+}
+
 // text is complete by itself, since some clients show their model nothing else.
 // The error comes first, since some show no other sign of failure.
 func (r result) text() string {
@@ -136,7 +170,8 @@ func (r result) pages() []result {
 		lists()
 		takeItems(&p, &page.Plan, &r.Plan)
 		takeItems(&p, &page.ToolCalls, &r.ToolCalls)
-		if more = p.more; more {
+		more = p.more
+		if more {
 			page.NextCursor = strconv.Itoa(len(pages) + 2)
 			page.Next = fmt.Sprintf("This is page %d, and more follows. Call copilot_result with runId %s and cursor %s.", len(pages)+1, r.RunID, page.NextCursor)
 		}

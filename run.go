@@ -1,14 +1,16 @@
-// A run is one call's life: its place in a queue, its scope, its prompts and
-// its result. Every flow goes through here, and no tool repeats these steps.
+// Runs: a call's life from its admission to its result, and finding it again
+// later, in this bridge or in the store.
 
 package main
 
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,309 +19,308 @@ import (
 )
 
 const (
-	maxDenials   = 200
-	maxToolCalls = 100
+	maxActiveRuns = 64
+	// listedRuns is how many of the ended runs a list shows: of those that
+	// changed files, and of the rest.
+	listedRuns = 70
 )
 
-type run struct {
-	bridge  *bridge
-	id      string
-	tool    *tool
-	args    *toolArgs
-	request string // its first words, to know it by
-	started time.Time
-	cancel  context.CancelCauseFunc
-	done    chan struct{}
+// errInterrupted is the cause of the runs that their bridge's exit ends.
+var errInterrupted = errors.New("the bridge ended")
 
-	// Set before the flow starts.
-	lease   *lease // nil if the tool does not prompt
-	scope   *scope
-	changes *changeSet
+// runner starts runs and finds them. It belongs to the bridge.
+type runner struct {
+	ctx      context.Context
+	cfg      *config
+	log      *slog.Logger
+	guard    *guard
+	sessions *sessions
+	store    *store
+	working  sync.WaitGroup
 
-	mu        sync.Mutex
-	res       result
-	answers   []string
-	toolCalls int
-	denied    map[denial]bool
-	activity  []string      // the latest lines of progress
-	lines     int           // how many there have been
-	news      chan struct{} // closed and replaced at each line
-
-	// Valid after done.
-	edits []edit
-	pages func() []result
+	mu     sync.Mutex // guards all below
+	closed bool
+	active int
+	runs   map[string]*run // those in progress, and for a while those that are being read
+	spare  *store          // in the private folder, once the store has failed
 }
 
-// A flow is what a tool does once its run has a scope.
-type flow func(ctx context.Context, r *run) error
+// runRequest is a call that is to become a run.
+type runRequest struct {
+	tool, request string
+	session       *sessionRequest // nil if the tool does not prompt
+	flow          func(context.Context, *task) error
+}
 
-// startRun admits a call without waiting, so calls queue in order of arrival.
-func (b *bridge) startRun(t *tool, args *toolArgs) (*run, error) {
-	ctx, cancel := context.WithCancelCause(b.ctx)
-	r := &run{bridge: b, id: "run-" + strings.ToLower(rand.Text()[:10]), tool: t, args: args, started: time.Now(), cancel: cancel,
-		done: make(chan struct{}), news: make(chan struct{}), denied: map[denial]bool{}}
-	r.res.RunID = r.id
-	r.request = strings.Clone(clip(cmp.Or(args.Prompt, args.Instruction), 80))
-	var err error
-	if t.prompts {
-		err = r.reserve()
-	}
-	if err == nil {
-		if err = b.runs.add(r); err != nil && r.lease != nil {
-			r.lease.release()
-		}
-	}
-	if err != nil {
+// start admits a call without waiting, so calls queue in order of arrival.
+func (rr *runner) start(request runRequest) (*run, error) {
+	ctx, cancel := context.WithCancelCause(rr.ctx)
+	now := time.Now()
+	r := newRun(runHead{ID: newRunID(now), Tool: request.tool, Request: strings.Clone(clip(request.request, 80)),
+		Started: now}, cancel)
+	if err := rr.admit(r); err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	go func() {
+	k := &task{cfg: rr.cfg, guard: rr.guard, sessions: rr.sessions, records: rr.load, run: r, draft: &draft{}}
+	begin := sync.OnceValues(func() (*record, error) { return rr.begin(r.head, k) })
+	work := func(c *conversation) {
 		defer cancel(nil)
-		r.finish(r.execute(ctx))
-	}()
+		record, err := begin()
+		k.conv, k.record = c, record
+		if err = cmp.Or(context.Cause(ctx), err); err == nil {
+			err = request.flow(ctx, k)
+		}
+		rr.finish(k, err)
+	}
+	if request.session == nil {
+		go work(nil)
+		return r, nil
+	}
+	r.report("Waiting for the session")
+	request.session.runID, request.session.cancel = r.head.ID, cancel
+	if err := rr.sessions.enqueue(ctx, *request.session, work); err != nil {
+		cancel(nil)
+		rr.leave(r, 0)
+		rr.working.Done()
+		return nil, err
+	}
+	go begin() // so that it is on record while it waits
 	return r, nil
 }
 
-func (r *run) sessionRequest(root string) sessionRequest {
-	a := r.args
-	return sessionRequest{root: root, id: strings.TrimSpace(a.SessionID), fresh: a.FreshSession || a.freshChunks(),
-		options: options{a.Model, a.ReasoningEffort, a.Agent}, strictModel: r.tool.name == toolAsk, cancel: func() { r.cancel(errReset) }}
-}
-
-func (r *run) reserve() (err error) {
-	a, request := r.args, r.sessionRequest("")
-	if a.SessionID != "" && request.fresh {
-		return rpcErrorf(codeInvalidParams, "sessionId continues a session, while freshSession and this strategy open new ones: pass only one")
+func (rr *runner) admit(r *run) error {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	if rr.closed {
+		return errCancelled
 	}
-	if a.SessionID == "" {
-		if request.root, err = r.bridge.workspace(a); err != nil {
-			return err
-		}
+	if rr.active >= maxActiveRuns {
+		return fail(codeBusy, "Wait for one with copilot_result, or cancel some with copilot_session.",
+			"%d runs are in progress, which is the limit.", maxActiveRuns)
 	}
-	r.lease, err = r.bridge.sessions.reserve(request)
-	return err
+	rr.active++
+	rr.runs[r.head.ID] = r
+	rr.working.Add(1)
+	return nil
 }
 
-var errReset = fmt.Errorf("its session was reset: %w", errCancelled)
+// leave counts the run as ended, and keeps it in memory for a while.
+func (rr *runner) leave(r *run, while time.Duration) {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	rr.active--
+	rr.keepLocked(r, while)
+}
 
-func (r *run) execute(ctx context.Context) error {
-	if r.lease != nil {
-		r.report("Waiting for the session")
-		root, err := r.lease.wait(ctx)
-		if err == nil {
-			r.scope, err = r.bridge.scopeFor(ctx, r.tool, r.args, root)
-		}
-		if err != nil {
-			return err
-		}
-		r.changes = r.newChangeSet(root)
+func (rr *runner) keepLocked(r *run, while time.Duration) {
+	if while == 0 {
+		delete(rr.runs, r.head.ID)
+		return
 	}
-	return r.tool.flow(ctx, r)
-}
-
-func (r *run) newChangeSet(root string) *changeSet {
-	return newChangeSet(r.id, newGit(r.bridge.cfg, root), &r.bridge.claims)
-}
-
-// turn is one prompt, and where it goes.
-type turn struct {
-	lease   *lease
-	scope   *scope
-	changes *changeSet
-	text    string
-}
-
-// turn goes to the call's own session.
-func (r *run) turn(text string) turn { return turn{r.lease, r.scope, r.changes, text} }
-
-// turnReport is what a flow needs to know of a turn. The rest goes straight
-// into the result.
-type turnReport struct {
-	answer  string
-	denials []denial
-	viewed  []string
-}
-
-// prompt sends one prompt under the guard. It is never sent again.
-func (r *run) prompt(ctx context.Context, t turn) (turnReport, error) {
-	cfg := r.bridge.cfg
-	err := t.lease.prepare(ctx, t.scope, r.scope.root)
-	r.record(func(res *result) { res.Notices, t.lease.notices = append(res.Notices, t.lease.notices...), nil })
-	if err != nil || ctx.Err() != nil {
-		return turnReport{}, cmp.Or(context.Cause(ctx), err)
-	}
-	id := t.lease.session.id
-	if t.lease == r.lease {
-		r.record(func(res *result) {
-			if res.SessionID, res.Session = id, "fresh"; t.lease.persistent {
-				res.Session = "persistent"
-			}
-		})
-	}
-	r.report("Copilot is working")
-
-	ctx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	limit := time.AfterFunc(cfg.prompt, func() {
-		abort(fail(codeTimedOut, "What was done until then is below. Ask for less at a time, or raise PROMPT_TIMEOUT_MS.", "Copilot did not finish within %v.", cfg.prompt))
+	rr.runs[r.head.ID] = r
+	time.AfterFunc(while, func() {
+		rr.mu.Lock()
+		defer rr.mu.Unlock()
+		delete(rr.runs, r.head.ID)
 	})
-	defer limit.Stop()
-	w := &watch{ctx: ctx, abort: abort, runID: r.id, scope: t.scope, changes: t.changes, hooked: t.lease.session.hooked}
-	report := t.lease.session.report
-	w.recheck = func() error { return newSessionCheck(cfg, t.scope, r.scope.root).run(report, "") }
-	end := r.bridge.guard.begin(id, w)
-	short := strings.NewReplacer(t.scope.root+string(filepath.Separator), "")
-	// Our words come first, or a prompt that starts with / would run as a command.
-	out, err := t.lease.prompt(ctx, cfg.policy.briefing(t.scope)+"\n\n"+t.text, acpWatcher{
-		started: func(call acpToolCall) {
-			w.tally.announce(call.Input)
-			r.report(short.Replace(call.Title))
-		},
-		ended: w.toolEnded, permit: w.permit, abort: abort})
-	end()
+}
 
-	for i, call := range out.toolCalls {
-		out.toolCalls[i].Title = short.Replace(call.Title)
+func (rr *runner) begin(head runHead, k *task) (*record, error) {
+	record, cause := rr.store.begin(head)
+	if cause == nil {
+		return record, nil
 	}
-	out.model = t.lease.session.model
-	r.absorb(out, w.denials, t.lease)
-	done := turnReport{out.answer, w.denials, w.viewed}
-	switch {
-	case err != nil:
-		return done, err
-	case out.failure != nil:
-		return done, out.failure
-	case w.rejected != nil:
-		return done, blocked(*w.rejected)
-	case out.stopReason != "end_turn":
-		return done, fail(codeStoppedEarly, "What it said until then is below. Ask it to go on, or ask for less.", "Copilot stopped before the end, for the reason %q.", out.stopReason)
+	private, err := rr.guard.private()
+	if err != nil {
+		return nil, err
 	}
-	return done, nil
-}
-
-func blocked(d denial) *failure {
-	hint := "No setting allows it: do that part yourself."
-	if d.Allow != "" {
-		hint = "To allow it: " + d.Allow + "."
-	}
-	cause, _, _ := strings.Cut(d.reason, ". ") // the rest is advice for Copilot
-	return fail(codeBlocked, hint, "The policy denied %s on %q (%s): %s.", d.Tool, d.Target, d.Rule, strings.TrimSuffix(cause, "."))
-}
-
-// refuse fails the run on a verdict that was reached before any prompt.
-func (r *run) refuse(tool string, a action, v verdict) error {
-	d := newDenial(tool, r.scope, a, v)
-	r.bridge.guard.audit(r.id, "bridge", tool, a, v)
-	r.record(func(res *result) { res.Denials = append(res.Denials, d) })
-	return blocked(d)
-}
-
-func (r *run) record(change func(*result)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change(&r.res)
-}
-
-// notice tells the caller something that the result would mislead without, so
-// it stays even with telemetry off.
-func (r *run) notice(format string, args ...any) {
-	r.record(func(res *result) { res.Notices = append(res.Notices, clip(fmt.Sprintf(format, args...), 1000)) })
-}
-
-// absorb adds a turn to the result.
-func (r *run) absorb(out acpOutcome, denials []denial, l *lease) {
-	cfg := r.bridge.cfg
-	r.record(func(res *result) {
-		if out.answer != "" {
-			r.answers = append(r.answers, out.answer)
-		}
-		for _, d := range denials {
-			if !r.denied[d] && len(res.Denials) < maxDenials {
-				r.denied[d], res.Denials = true, append(res.Denials, d)
-			}
-		}
-		if !cfg.telemetry {
-			return
-		}
-		for _, notice := range out.notices {
-			if !slices.Contains(res.Notices, notice) && len(res.Notices) < maxNotices {
-				res.Notices = append(res.Notices, notice)
-			}
-		}
-		r.toolCalls += len(out.toolCalls)
-		res.ToolCalls = append(res.ToolCalls, out.toolCalls[:min(len(out.toolCalls), maxToolCalls-len(res.ToolCalls))]...)
-		if out.plan != nil {
-			res.Plan = out.plan
-		}
-		res.StopReason, res.EffectiveModel = clip(out.stopReason, 100), clip(cmp.Or(out.model, res.EffectiveModel), 200)
-		res.ConfiguredModel, res.ModelSource = l.options.model, l.source
-		if cfg.usage {
-			res.Usage.add(out.usage)
-		}
-	})
+	k.notice("This run will not outlast the bridge, because the state folder cannot be written (%v). "+
+		"Set COPILOT_ACP_STATE_DIR.", cause)
+	rr.mu.Lock()
+	rr.spare = cmp.Or(rr.spare, &store{dir: filepath.Join(private.path, "runs")})
+	spare := rr.spare
+	rr.mu.Unlock()
+	return spare.begin(head)
 }
 
 // finish measures what changed, also after a failure, and publishes the result.
-func (r *run) finish(err error) {
-	var changed, others []changedFile
-	var diff string
-	if c := r.changes; c != nil {
-		var unread []string
-		r.edits, unread = c.edits()
-		for _, e := range r.edits {
-			changed = append(changed, describeChange(c.git.dir, e.path, e.before.exists, e.after.exists))
-		}
-		var steering []string
-		for _, file := range changed {
-			if matchesAny(steeringPatterns, file.Path) {
-				steering = append(steering, file.Path)
-			}
-		}
-		if steering != nil {
-			r.notice("These changed files steer later agents, so read their diff: %s", jsonText(steering))
-		}
-		var known bool
-		if others, known = c.others(r.bridge.ctx); !known {
-			r.notice("A command or outside tool ran. Without git's view of the workspace, what it changed is not known.")
-		}
-		for _, path := range unread {
-			others = append(others, describeChange(c.git.dir, path, true, true))
-		}
-		diff, c.before = diffOf(c.git.dir, r.edits), nil
-		removeEmptyDirs(c.newDirs)
-		c.claims.release(c)
+func (rr *runner) finish(k *task, err error) {
+	defer rr.working.Done()
+	r, while := k.run, time.Duration(0)
+	if k.record != nil {
+		k.record.settle()
 	}
-	if r.lease != nil {
-		r.lease.release()
+	res := k.result(err)
+	res.describeChanges(rr.cfg, k.record)
+	if k.record != nil {
+		err = k.record.close(res.Status, jsonLine(res))
 	}
-	if r.toolCalls > maxToolCalls {
-		r.notice("toolCalls lists the first %d of %d.", maxToolCalls, r.toolCalls)
+	if k.record == nil || err != nil {
+		res.Notices = append(res.Notices, fmt.Sprintf("This result could not be stored, and is kept for an hour: %v.", err))
+		while = time.Hour
+	} else if len(res.Answer)+len(res.Diff) > pageSize {
+		while = time.Minute
 	}
-	r.record(func(res *result) {
-		res.Answer, r.answers = strings.Join(r.answers, "\n\n"), nil
-		res.ChangedFiles, res.OtherChanges, res.Diff = changed, others, cmp.Or(diff, res.Diff)
-		if res.Status = statusOf(err); err != nil {
-			res.Error = asFailure(err)
-		}
-		if errors.Is(err, errReset) {
-			res.Error.Message = "The run was cancelled, because its session was reset."
-		}
-		r.args = &toolArgs{} // a prompt can be large, and the run is kept
-		r.pages = sync.OnceValue(res.pages)
-	})
-	r.bridge.log.Info("run ended", "run", r.id, "tool", r.tool.name, "status", r.res.Status, "took", time.Since(r.started).Round(time.Millisecond))
-	r.bridge.runs.finished(r)
-	close(r.done)
+	rr.log.Info("run ended", "run", r.head.ID, "tool", r.head.Tool, "status", res.Status,
+		"took", time.Since(r.head.Started).Round(time.Millisecond))
+	rr.leave(r, while)
+	r.publish(res)
+	if k.record != nil {
+		rr.working.Go(func() { k.record.store.sweepIfDue(k.record.head) })
+	}
 }
 
-func statusOf(err error) string {
-	switch {
-	case err == nil:
-		return statusCompleted
-	case errors.Is(err, errCancelled):
-		return statusCancelled
-	case failedWith(err, codeTimedOut):
-		return statusTimedOut
+// close admits no more runs. Its channel is closed when the last has ended.
+func (rr *runner) close() <-chan struct{} {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	rr.closed = true
+	done := make(chan struct{})
+	go func() {
+		rr.working.Wait()
+		close(done)
+	}()
+	return done
+}
+
+func (rr *runner) stores() []*store {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	return slices.DeleteFunc([]*store{rr.store, rr.spare}, func(s *store) bool { return s == nil })
+}
+
+// mayShow keeps a bridge to its allowed roots, though it shares the store.
+func (rr *runner) mayShow(head runHead) bool {
+	roots, root := rr.cfg.policy.allowedRoots, string(head.Root)
+	return roots == nil || root == "" || root == rr.cfg.workspace || withinAny(roots, root)
+}
+
+// load returns the record of a run of any bridge.
+func (rr *runner) load(id string) (*record, error) {
+	for _, s := range rr.stores() {
+		record, err := s.load(id)
+		if err == nil && rr.mayShow(record.head) || err != nil && err != errNoRecord {
+			return record, err
+		}
 	}
-	return statusFailed
+	if r := rr.inMemory(id); r != nil && !r.ended() { // it was admitted this instant
+		return &record{head: r.head}, nil
+	}
+	return nil, fail(codeUnknownRun, "copilot_session with action list shows the runs.",
+		"There is no run %q. Runs are kept for 14 days, within 1 GB.", clip(id, 100))
+}
+
+func (rr *runner) inMemory(id string) *run {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	return rr.runs[id]
+}
+
+// find returns a run of any bridge. One that is in progress elsewhere is
+// followed until ctx ends, and cannot be cancelled.
+func (rr *runner) find(ctx context.Context, id string) (*run, error) {
+	if r := rr.inMemory(id); r != nil {
+		return r, nil
+	}
+	record, err := rr.load(id)
+	if err != nil {
+		return nil, err
+	}
+	r := newRun(record.head, nil)
+	if record.head.Status == "" {
+		r.report("Running in another bridge")
+		go rr.follow(ctx, r)
+		return r, nil
+	}
+	r.publish(rr.storedResult(record))
+	if len(r.pages()) > 1 { // or each page would read the whole again
+		rr.mu.Lock()
+		defer rr.mu.Unlock()
+		rr.keepLocked(r, time.Minute)
+	}
+	return r, nil
+}
+
+func (rr *runner) follow(ctx context.Context, r *run) {
+	for tick := time.Tick(100 * time.Millisecond); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		record, err := rr.load(r.head.ID)
+		if err != nil {
+			r.publish(result{Status: statusFailed, Error: asFailure(err), RunID: r.head.ID})
+			return
+		}
+		if record.head.Status != "" {
+			r.publish(rr.storedResult(record))
+			return
+		}
+	}
+}
+
+// storedResult makes one from the journal where there is none to read.
+func (rr *runner) storedResult(record *record) result {
+	var res result
+	data, err := os.ReadFile(filepath.Join(record.dir, resultName))
+	if err == nil {
+		err = json.Unmarshal(data, &res)
+	}
+	if err == nil && res.RunID == record.head.ID {
+		return res
+	}
+	res = result{RunID: record.head.ID, SessionID: record.head.SessionID, Status: record.head.Status}
+	if res.Status == statusInterrupted {
+		res.Error = runFailure(errInterrupted)
+	} else {
+		res.Error = asFailure(damagedRecord(res.RunID, errors.New("its answer is lost, and only its changes are left")))
+	}
+	res.describeChanges(rr.cfg, record)
+	return res
+}
+
+type runSummary struct {
+	RunID     string `json:"runId"`
+	Tool      string `json:"tool"`
+	Status    string `json:"status"`
+	SessionID string `json:"sessionId,omitempty"`
+	AgeMs     int64  `json:"ageMs"`
+	Request   string `json:"request,omitempty"`
+}
+
+func summaryOf(head runHead) runSummary {
+	return runSummary{head.ID, head.Tool, cmp.Or(head.Status, statusRunning), head.SessionID,
+		time.Since(head.Started).Milliseconds(), head.Request}
+}
+
+// list returns the runs of all bridges, oldest first, and how many it leaves out.
+func (rr *runner) list() (list []runSummary, more int) {
+	found := map[string]runSummary{}
+	rr.mu.Lock()
+	for id, r := range rr.runs {
+		found[id] = r.summary()
+	}
+	rr.mu.Unlock()
+	for _, s := range rr.stores() {
+		heads, older := s.list(listedRuns)
+		more += older
+		for _, head := range heads {
+			if _, here := found[head.ID]; !here && rr.mayShow(head) {
+				found[head.ID] = summaryOf(head)
+			}
+		}
+	}
+	list = []runSummary{}
+	for _, id := range sortedKeys(found) {
+		list = append(list, found[id])
+	}
+	return list, more
+}
+
+func (rr *runner) activeRuns() int {
+	rr.mu.Lock()
+	defer rr.mu.Unlock()
+	return rr.active
 }

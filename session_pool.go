@@ -15,6 +15,7 @@ import (
 // maxIdleProcesses bounds the memory of a caller that tries many models.
 const maxIdleProcesses = 3
 
+// pool belongs to the bridge.
 type pool struct {
 	ctx   context.Context
 	cfg   *config
@@ -22,7 +23,7 @@ type pool struct {
 	log   *slog.Logger
 	alive sync.WaitGroup
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the list, and the users and timer of each process
 	processes []*process
 }
 
@@ -37,7 +38,7 @@ type process struct {
 	// stamps holds, by folder, the instruction files as its first session saw them.
 	stamps sync.Map
 
-	users int // guarded by the pool's mutex, like idle
+	users int
 	idle  *time.Timer
 }
 
@@ -64,7 +65,8 @@ func (p *pool) acquire(ctx context.Context, o options, path string) (*process, e
 		at, p.processes = len(p.processes), append(p.processes, p.start(o, path))
 	}
 	c := p.processes[at]
-	if c.users++; c.idle != nil {
+	c.users++
+	if c.idle != nil {
 		c.idle.Stop()
 	}
 	p.mu.Unlock()
@@ -85,7 +87,8 @@ func (p *pool) acquire(ctx context.Context, o options, path string) (*process, e
 func (p *pool) release(c *process) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c.users--; c.users > 0 {
+	c.users--
+	if c.users > 0 {
 		return
 	}
 	if !c.usable() || len(p.processes) > maxIdleProcesses {

@@ -7,29 +7,30 @@ import (
 	"strings"
 )
 
-func askFlow(ctx context.Context, r *run) error {
-	text := r.args.Prompt
-	if r.args.Context != "" {
-		text = "Context:\n" + r.args.Context + "\n\nRequest:\n" + text
+func askFlow(ctx context.Context, k *task, a *toolArgs) error {
+	text := a.Prompt
+	if a.Context != "" {
+		text = "Context:\n" + a.Context + "\n\nRequest:\n" + text
 	}
-	_, err := r.prompt(ctx, r.turn(text))
+	_, _, err := k.prompt(ctx, text)
 	return err
 }
 
-func planFlow(ctx context.Context, r *run) error {
-	text := "Study the code and answer the request below with a plan or an explanation. Name the files, the steps and the risks. Implement nothing."
-	targets, err := r.targets()
+func planFlow(ctx context.Context, k *task, a *toolArgs) error {
+	text := "Study the code and answer the request below with a plan or an explanation. " +
+		"Name the files, the steps and the risks. Implement nothing."
+	targets, err := parseTargets(k, a)
 	if err != nil {
 		return err
 	}
 	if targets != nil {
-		names, err := r.targetNames(ctx, targets)
+		names, err := targetNames(ctx, k, targets)
 		if err != nil {
 			return err
 		}
 		text += "\n\nFocus on:\n" + names
 	}
-	_, err = r.prompt(ctx, r.turn(text+"\n\nRequest:\n"+r.args.Prompt))
+	_, _, err = k.prompt(ctx, text+"\n\nRequest:\n"+a.Prompt)
 	return err
 }
 

@@ -7,6 +7,8 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -19,36 +21,23 @@ const (
 	chunkUnapplied = "not_applied"
 )
 
-type chunk struct {
-	Files  []string `json:"files"`
-	Status string   `json:"status"`
-}
-
 func (a *toolArgs) freshChunks() bool {
 	return a.Strategy == strategyChunked || a.Strategy == strategyParallel
 }
 
-func bulkFlow(ctx context.Context, r *run) error {
-	test, err := r.beginEdit(ctx)
-	if err != nil {
+func bulkFlow(ctx context.Context, k *task, a *toolArgs) error {
+	if err := beginEdit(ctx, k, a); err != nil {
 		return err
 	}
-	files, err := r.bulkFiles(ctx)
+	files, err := bulkFiles(ctx, k)
 	if err != nil {
 		return err
 	}
 	var chunks []chunk
-	for some := range slices.Chunk(files, cmp.Or(r.args.ChunkSize, 10)) {
-		chunks = append(chunks, chunk{some, chunkWaiting})
+	for some := range slices.Chunk(files, cmp.Or(a.ChunkSize, 10)) {
+		chunks = append(chunks, chunk{Files: some, Status: chunkWaiting})
 	}
-	if r.args.Strategy == strategyParallel {
-		err = r.editInCopies(ctx, chunks)
-	} else {
-		for i := 0; i < len(chunks) && err == nil; i++ {
-			err = r.editChunk(ctx, &chunks[i], *r.scope, r.changes)
-		}
-	}
-	r.record(func(res *result) {
+	defer k.update(func(res *result) {
 		res.Chunks = chunks
 		for _, c := range chunks {
 			if c.Status != statusCompleted {
@@ -56,59 +45,151 @@ func bulkFlow(ctx context.Context, r *run) error {
 			}
 		}
 	})
-	if err != nil || test == nil {
-		return err
+	if a.Strategy == strategyParallel || a.DryRun {
+		err = editInCopy(ctx, k, a, chunks)
+	} else {
+		err = editChunks(ctx, k, a, chunks)
 	}
-	return r.runTest(ctx, test)
+	if err == nil && a.TestCommand != "" && !a.DryRun {
+		_, err = runTest(ctx, k, a.TestCommand)
+	}
+	return err
 }
 
 // bulkFiles names each writable file of the targets once.
-func (r *run) bulkFiles(ctx context.Context) ([]string, error) {
+func bulkFiles(ctx context.Context, k *task) ([]string, error) {
 	var names, skipped []string
-	seen, anywhere := map[string]bool{}, *r.scope
-	anywhere.targets = nil
-	for _, t := range r.scope.targets {
-		files, err := r.filesOf(ctx, t)
+	seen, anywhere := map[string]bool{}, *k.scope
+	anywhere.targets, anywhere.host = nil, nil // each write is judged again
+	for _, t := range k.scope.targets {
+		files, err := filesOf(ctx, k, t)
 		if err != nil {
 			return nil, err
 		}
 		for _, path := range files {
-			if v := r.bridge.cfg.policy.judge(&anywhere, action{actWrite, path}); !v.allowed {
-				skipped = append(skipped, relative(r.scope.root, path))
+			if v := k.cfg.policy.judge(&anywhere, action{actWrite, path}); !v.allowed {
+				skipped = append(skipped, relative(k.scope.root, path))
 			} else if !seen[v.path] {
-				seen[v.path], names = true, append(names, relative(r.scope.root, v.path))
+				seen[v.path], names = true, append(names, relative(k.scope.root, v.path))
 			}
 		}
 	}
 	if skipped != nil {
-		r.notice("The policy does not let these %d files be written, so they were left out: %s", len(skipped), jsonText(skipped))
+		k.notice("The policy does not let these %d files be written, so they were left out: %s",
+			len(skipped), jsonText(skipped))
 	}
 	if names == nil {
-		return nil, fail(codeBadPath, "Check targetPaths: folders and globs stand for the files in them that git does not ignore.", "targetPaths matches no writable file in %q.", r.scope.root)
+		return nil, fail(codeBadPath,
+			"Check targetPaths: folders and globs stand for the files in them that git does not ignore.",
+			"targetPaths matches no writable file in %q.", k.scope.root)
 	}
 	return names, nil
 }
 
-// editChunk runs one chunk in s, which it narrows to the chunk's files.
-func (r *run) editChunk(ctx context.Context, c *chunk, s scope, changes *changeSet) (err error) {
-	if err := context.Cause(ctx); err != nil {
-		return err
-	}
-	defer func() { c.Status = statusOf(err) }()
-	var paths []string
-	s.targets = nil
-	for _, name := range c.Files {
-		if !filepath.IsAbs(name) {
-			name = filepath.Join(s.root, name)
-		}
-		paths, s.targets = append(paths, name), append(s.targets, target{base: name, file: true})
-	}
-	t := turn{r.lease, &s, changes, "This is one part of a larger change; other files are handled separately. " + editPrompt(r.args, listPaths(s.root, paths))}
-	if r.args.freshChunks() {
-		if t.lease, err = r.bridge.sessions.reserve(r.sessionRequest(s.root)); err != nil {
+// editInCopy takes the edits over only if every chunk succeeded and the
+// originals are as they were. Otherwise the finished chunks wait for copilot_apply.
+func editInCopy(ctx context.Context, k *task, a *toolArgs, chunks []chunk) error {
+	if a.Strategy == strategyParallel {
+		if err := k.git().require(strategyParallel, "Use the strategy chunked."); err != nil {
 			return err
 		}
-		defer t.lease.release()
 	}
-	return r.editTurn(ctx, t)
+	err := inCopy(ctx, k, func(copied *workCopy) error {
+		var err error
+		if a.freshChunks() {
+			err = editChunks(ctx, copied.task, a, chunks)
+		} else {
+			err = copied.task.inFreshSession(ctx, a.options(), func(part *task) error {
+				return editChunks(ctx, part, a, chunks)
+			})
+		}
+		finished := map[string]bool{}
+		for _, c := range chunks {
+			for _, name := range c.Files {
+				finished[name] = c.Status == statusCompleted
+			}
+		}
+		err = cmp.Or(err, copied.propose(func(name string) bool { return finished[name] }))
+		if err == nil && a.DryRun && a.TestCommand != "" {
+			_, err = runTest(ctx, copied.task, a.TestCommand)
+		}
+		return err
+	})
+	if a.DryRun {
+		return err
+	}
+	if err = cmp.Or(err, context.Cause(ctx)); err == nil {
+		err = k.land(k.record, k.record.proposal(), "Merge by hand from the diff below, or call again.")
+	}
+	for i, c := range chunks {
+		if err != nil && c.Status == statusCompleted {
+			chunks[i].Status = chunkUnapplied
+		}
+	}
+	return err
+}
+
+func editChunks(ctx context.Context, k *task, a *toolArgs, chunks []chunk) error {
+	workers := 1
+	if a.Strategy == strategyParallel {
+		workers = cmp.Or(a.MaxParallel, 4)
+	}
+	return inParallel(ctx, len(chunks), workers, func(i int) (err error) {
+		edit := func(part *task) error { return editChunk(ctx, part, a, &chunks[i]) }
+		if a.freshChunks() {
+			err = k.inFreshSession(ctx, a.options(), edit)
+		} else {
+			err = edit(k)
+		}
+		chunks[i].Status = statusOf(err)
+		return err
+	})
+}
+
+// inParallel runs f for 0 to n-1, at most workers at once. After a failure it
+// starts no more, and returns the error with the lowest number.
+func inParallel(ctx context.Context, n, workers int, f func(i int) error) error {
+	var group sync.WaitGroup
+	var next atomic.Int64
+	errs := make([]error, n+1)
+	for range min(n, workers) {
+		group.Go(func() {
+			for ctx.Err() == nil {
+				i := int(next.Add(1)) - 1
+				if i >= n {
+					return
+				}
+				errs[i] = f(i)
+				if errs[i] != nil {
+					next.Store(int64(n))
+				}
+			}
+		})
+	}
+	group.Wait()
+	errs[n] = context.Cause(ctx)
+	return cmp.Or(errs...)
+}
+
+// editChunk narrows the scope to the chunk's files.
+func editChunk(ctx context.Context, k *task, a *toolArgs, c *chunk) error {
+	part := *k
+	part.scope = new(*k.scope)
+	part.scope.targets = nil
+	var paths []string
+	for _, name := range c.Files {
+		if !filepath.IsAbs(name) {
+			name = filepath.Join(k.scope.root, name)
+		}
+		paths = append(paths, name)
+		part.scope.targets = append(part.scope.targets, target{base: name, file: true})
+	}
+	text := editPrompt(a, listPaths(k.scope.root, paths))
+	err := editTurn(ctx, &part, "This is one part of a larger change; other files are handled separately. "+text)
+	for i, path := range paths {
+		if !k.record.hasChanged(path) {
+			c.Untouched = append(c.Untouched, c.Files[i])
+		}
+	}
+	return err
 }

@@ -1,97 +1,71 @@
-// The testCommand of an edit, which the bridge runs itself.
+// The testCommand of an edit, which the bridge runs as Copilot would run a command.
 
 package main
 
 import (
+	"cmp"
 	"context"
-	"io"
 	"os/exec"
-	"path/filepath"
+	"slices"
 	"time"
 )
 
-// testCommand is a command that the policy has allowed.
-type testCommand struct {
-	dir   string
-	words []string
-	git   *gitCall
+// judgeTest is asked again for each run, since the edit changes what a glob names.
+func judgeTest(k *task, command string) (action, verdict, error) {
+	a := action{shellKind(), command}
+	v := k.judge(a)
+	if v.rule == "command_not_allowed" || v.rule == "command_flag" {
+		v.remedy = "add it to COPILOT_ACP_TEST_ALLOWLIST, with + before it to keep the built-in ones"
+	}
+	return a, v, k.admit("testCommand", a, v)
 }
 
-type testResult struct {
-	Command  string `json:"command"`
-	ExitCode int    `json:"exitCode"`
-	Passed   bool   `json:"passed"`
-	TimedOut bool   `json:"timedOut,omitempty"`
-	Attempts int    `json:"attempts"`
-	Output   string `json:"output,omitempty"`
-}
-
-func (r *run) checkTest() (*testCommand, error) {
-	a := action{shellKind(), r.args.TestCommand}
-	v := r.bridge.cfg.policy.judge(r.scope, a)
-	test, steps := &testCommand{dir: r.scope.root}, v.steps
-	if len(steps) == 2 && steps[0].words[0] == "cd" {
-		test.dir, steps = steps[0].words[1], steps[1:]
+func checkTest(k *task, a *toolArgs) error {
+	if a.DryRun {
+		return fail(codeSandboxRequired, "Leave out testCommand or dryRun.",
+			"A dry run can be tested only in the sandbox, since its private copy lacks all that git ignores.")
 	}
-	if v.allowed && len(steps) != 1 {
-		v = deny("command_chain", "put the steps in a script, and add that to COPILOT_ACP_TEST_ALLOWLIST", "A testCommand runs without a shell.")
-	} else if v.rule == "command_not_allowed" || v.rule == "command_flag" {
-		v.remedy = "add it to COPILOT_ACP_TEST_ALLOWLIST"
+	_, v, err := judgeTest(k, a.TestCommand)
+	first := slices.IndexFunc(v.steps, func(st step) bool { return st.words[0] != "cd" })
+	if err != nil || first < 0 || len(pathNames(v.steps[first].words[0])) > 1 { // the edit may yet create a script
+		return err
 	}
-	if v.allowed {
-		if err := r.bridge.guard.audit(r.id, "bridge", "testCommand", a, v); err != nil {
-			v = auditFailed(err)
-		}
+	if _, err := exec.LookPath(v.steps[first].words[0]); err != nil {
+		return fail(codeTestNotFound, "Install it, or add its folder to the bridge's PATH. No prompt was sent.",
+			"Cannot run the testCommand: %w.", err)
 	}
-	if !v.allowed {
-		return nil, r.refuse("testCommand", a, v)
-	}
-	test.words, test.git = steps[0].words, steps[0].git
-	if program := test.words[0]; len(pathNames(program)) > 1 && !filepath.IsAbs(program) {
-		test.words[0] = filepath.Join(test.dir, program) // the edit may yet create it
-	} else if _, err := exec.LookPath(program); err != nil {
-		return nil, fail(codeTestNotFound, "Install it, or add its folder to the bridge's PATH. No prompt was sent.", "Cannot run the testCommand: %v.", err)
-	}
-	return test, nil
+	return nil
 }
 
 // runTest returns tests_failed unless the command exits with 0 in time.
-func (r *run) runTest(ctx context.Context, test *testCommand) error {
-	cfg := r.bridge.cfg
-	r.report("Running " + r.args.TestCommand)
-	r.changes.expectOthers(ctx)
-	output := &excerpt{headSize: 1500, tailSize: 3000}
-	words := test.words
-	if test.git != nil {
-		words = r.bridge.guard.relay(nil, func(stdout, stderr io.Writer) int {
-			return relayGit(ctx, cfg, r.scope, test.git, stdout, stderr)
-		})
-	}
-	cmd := exec.Command(words[0], words[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = test.dir, cfg.commandEnv(), output, output
-	child, err := startChild(cmd)
+func runTest(ctx context.Context, k *task, command string) (output string, err error) {
+	a, v, err := judgeTest(k, command)
 	if err != nil {
-		return err
+		return "", err
 	}
-	outcome := &testResult{Command: clip(r.args.TestCommand, 300), Attempts: 1}
-	select {
-	case <-child.done:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	case <-time.After(cfg.testTimeout):
-		outcome.TimedOut = true
-		err = fail(codeTestsFailed, "The edits stay; copilot_undo takes them back. COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, cfg.testTimeout)
+	k.run.report("Running " + command)
+	outcome := &testResult{Command: clip(command, 300), Attempts: 1}
+	timedOut := fail(codeTestsFailed, "The edits stay; copilot_undo takes them back. "+
+		"COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, k.cfg.testTimeout)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer time.AfterFunc(k.cfg.testTimeout, func() { stop(timedOut) }).Stop()
+	kept := &excerpt{headSize: 1500, tailSize: 3000}
+	outcome.ExitCode, err = k.watch(ctx).runCommand(a, v, kept)
+	if err != nil && ctx.Err() == nil {
+		return "", err
 	}
-	child.stop()
-	if err == nil && child.exitCode != 0 {
-		err = fail(codeTestsFailed, "The edits stay: fix them, or take them back with copilot_undo.", "%q failed with exit code %d.", outcome.Command, child.exitCode)
+	err = cmp.Or(context.Cause(ctx), err)
+	if err == nil && outcome.ExitCode != 0 {
+		err = fail(codeTestsFailed, "The edits stay: fix them, or take them back with copilot_undo.",
+			"%q failed with exit code %d.", outcome.Command, outcome.ExitCode)
 	}
-	outcome.ExitCode, outcome.Passed, outcome.Output = child.exitCode, err == nil, output.String()
-	r.record(func(res *result) {
+	outcome.Passed, outcome.TimedOut, outcome.Output = err == nil, err == error(timedOut), kept.String()
+	k.update(func(res *result) {
 		if res.Test != nil {
 			outcome.Attempts += res.Test.Attempts
 		}
 		res.Test = outcome
 	})
-	return err
+	return outcome.Output, err
 }

@@ -35,15 +35,10 @@ func (h *healthReport) check(name string, err error, format string, args ...any)
 	return c.OK
 }
 
-func healthAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
+func healthAnswer(rr *runner, a *toolArgs) (mcpWork, error) {
 	return func(ctx context.Context, _ func(string)) mcpResult {
-		h := &healthReport{OK: true, Sessions: len(b.sessions.list())}
-		for _, r := range b.runs.all() {
-			if !r.ended() {
-				h.ActiveRuns++
-			}
-		}
-		b.checkHealth(ctx, a, h)
+		h := &healthReport{OK: true, Sessions: len(rr.sessions.list()), ActiveRuns: rr.activeRuns()}
+		h.checkAll(ctx, rr, a)
 		var text strings.Builder
 		if !h.OK {
 			text.WriteString("Error: the bridge is not ready. Apply each fix below.\n")
@@ -60,51 +55,59 @@ func healthAnswer(b *bridge, a *toolArgs) (mcpWork, error) {
 	}, nil
 }
 
-// checkHealth goes the way of a real call, up to the prompt.
-func (b *bridge) checkHealth(ctx context.Context, a *toolArgs, h *healthReport) {
-	p := &b.cfg.policy
-	settings := h.check("settings", cmp.Or(b.configErr, b.cfg.checkAuditLog()), "%s %s, approval mode %s", programName, version(), p.mode)
-	gitVersion, err := newGit(b.cfg, b.cfg.workspace).in("").output(ctx, "--version")
+// checkAll goes the way of a real call, up to the prompt.
+func (h *healthReport) checkAll(ctx context.Context, rr *runner, a *toolArgs) {
+	cfg := rr.cfg
+	settings := h.check("settings", cmp.Or(cfg.err, cfg.checkAuditLog()), "%s %s, approval mode %s",
+		programName, version(), cfg.policy.mode)
+	gitVersion, err := newGit(cfg, cfg.workspace).in("").output(ctx, "--version")
 	h.check("git", err, "%s", strings.TrimSpace(gitVersion))
 	if !settings {
 		return
 	}
-	root, err := b.workspace(a)
+	root, err := a.workspace(cfg)
 	about := "a git repository"
 	if repoTop(root) == "" {
 		about = "not in git: reviews of a diff and parallel_worktrees need that"
 	}
-	if p.readOnlyCause(&tool{}, &toolArgs{}, root) != nil {
+	if cfg.policy.isBroad(root) {
 		about = "read-only, as the home folder or above it: pass workspaceRoot to edit"
 	}
-	if !h.check("workspace", err, "%s (%s)", root, about) {
-		return
+	if h.check("workspace", err, "%s (%s)", root, about) {
+		rr.sessions.use(ctx, sessionRequest{root: root, fresh: true}, func(c *conversation) error {
+			h.checkCopilot(ctx, c)
+			return nil
+		})
 	}
-	l, _ := b.sessions.reserve(sessionRequest{root: root, fresh: true, cancel: func() {}})
-	defer l.release()
-	if err := l.connect(ctx); err != nil {
+}
+
+func (h *healthReport) checkCopilot(ctx context.Context, c *conversation) {
+	if err := c.connect(ctx); err != nil {
 		h.check("copilot", err, "")
 		return
 	}
-	h.check("copilot", nil, "%s, version %s", l.process.agent.path, l.process.agent.info.Version)
-	if !h.check("sign-in", l.open(ctx), "Copilot opens sessions") {
+	h.check("copilot", nil, "%s, version %s", c.process.agent.path, c.process.agent.info.Version)
+	if !h.check("sign-in", c.open(ctx), "Copilot opens sessions") {
 		return
 	}
-	err = l.prepare(ctx, &scope{root: root}, root)
-	about = "the hook is loaded, and the workspace passes its checks"
-	if !l.session.hooked {
+	err := c.prepare(ctx, &scope{root: c.root}, c.root)
+	about := "the hook is loaded, and the workspace passes its checks"
+	if !c.hooked {
 		about = "the hook is not loaded, which this policy can do without"
 	}
 	h.check("guard", err, "%s", about)
 }
 
-func versionAnswer(b *bridge, _ *toolArgs) (mcpWork, error) {
+func versionAnswer(rr *runner, _ *toolArgs) (mcpWork, error) {
 	return func(ctx context.Context, _ func(string)) mcpResult {
-		report := object{"bridge": version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH, "mcpProtocols": mcpVersions()}
-		if process, err := b.pool.acquire(ctx, b.cfg.defaults, b.cfg.policy.searchPathFor(b.cfg.workspace)); err != nil {
+		report := object{"bridge": version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH,
+			"mcpProtocols": mcpVersions()}
+		cfg, pool := rr.cfg, rr.sessions.pool
+		process, err := pool.acquire(ctx, cfg.defaults, cfg.policy.searchPathFor(cfg.workspace))
+		if err != nil {
 			report["copilotError"] = asFailure(err)
 		} else {
-			defer b.pool.release(process)
+			defer pool.release(process)
 			report["copilot"], report["copilotPath"] = process.agent.info.Version, process.agent.path
 		}
 		return asJSON(report)

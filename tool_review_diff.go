@@ -5,6 +5,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -13,13 +14,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxReviewDiff is about 50,000 tokens, which leaves a model room to read on.
 const maxReviewDiff = 180_000
 
 type reviewSubject struct {
-	run     *run
+	task    *task
 	git     gitRepo
 	targets []target
 
@@ -59,7 +61,7 @@ func (s *reviewSubject) gather(ctx context.Context, target string) error {
 			}
 		})
 		if stale != nil {
-			s.run.notice("On disk, where Copilot reads, %d files differ from what was reviewed: %s", len(stale), jsonText(stale))
+			s.task.notice("On disk, where Copilot reads, %d files differ from what was reviewed: %s", len(stale), jsonText(stale))
 		}
 		return err
 	}
@@ -73,10 +75,10 @@ func (s *reviewSubject) gather(ctx context.Context, target string) error {
 		}
 	}
 	untracked, err := s.git.fields(ctx, "ls-files", "--others", "--exclude-standard", "-z")
-	for _, name := range untracked {
-		s.addUntracked(name)
+	if err != nil {
+		return err
 	}
-	return err
+	return s.addUntracked(ctx, untracked)
 }
 
 // resolve turns diffTarget into arguments for git diff. They hold only ids, so
@@ -126,38 +128,40 @@ type fileDiff struct {
 // eachFile streams a diff, holding at most one bounded file of it.
 func (s *reviewSubject) eachFile(ctx context.Context, sides []string, use func(fileDiff)) error {
 	args := slices.Concat(strings.Fields("diff "+gitNoPrograms+" --no-color --src-prefix=a/ --dst-prefix=b/ --relative -U3 -M --ignore-submodules=untracked"), sides, []string{"--"})
-	return s.git.stream(ctx, func(r io.Reader) error {
-		var f fileDiff
-		flush := func() {
-			if f.name != "" || f.text != nil {
-				use(f)
-			}
-			f = fileDiff{}
+	return s.git.stream(ctx, func(r io.Reader) error { return splitDiff(r, use) }, args...)
+}
+
+func splitDiff(r io.Reader, use func(fileDiff)) error {
+	var f fileDiff
+	flush := func() {
+		if f.name != "" || f.text != nil {
+			use(f)
 		}
-		for lines, header := bufio.NewReaderSize(r, 64<<10), false; ; {
-			line, err := readLine(lines, maxReviewDiff)
-			switch {
-			case err == io.EOF:
+		f = fileDiff{}
+	}
+	for lines, header := bufio.NewReaderSize(r, 64<<10), false; ; {
+		line, err := readLine(lines, maxReviewDiff)
+		switch {
+		case err == io.EOF:
+			flush()
+			return nil
+		case err != nil && err != errLineTooLong:
+			return err
+		case err != nil || len(f.text) > maxReviewDiff:
+			f.text, f.problem = nil, "too large"
+		}
+		if header = header && len(line) > 0 && line[0] != '@'; len(line) > 0 && (line[0] == 'd' || line[0] == '*' || header) {
+			text := strings.TrimSuffix(string(line), "\n")
+			if strings.HasPrefix(text, "diff --") || strings.HasPrefix(text, "* Unmerged path ") {
 				flush()
-				return nil
-			case err != nil && err != errLineTooLong:
-				return err
-			case err != nil || len(f.text) > maxReviewDiff:
-				f.text, f.problem = nil, "too large"
+				header = true
 			}
-			if header = header && len(line) > 0 && line[0] != '@'; len(line) > 0 && (line[0] == 'd' || line[0] == '*' || header) {
-				text := strings.TrimSuffix(string(line), "\n")
-				if strings.HasPrefix(text, "diff --") || strings.HasPrefix(text, "* Unmerged path ") {
-					flush()
-					header = true
-				}
-				f.readHeader(text)
-			}
-			if f.problem == "" {
-				f.text = append(f.text, line...)
-			}
+			f.readHeader(text)
 		}
-	}, args...)
+		if f.problem == "" {
+			f.text = append(f.text, line...)
+		}
+	}
 }
 
 func (f *fileDiff) readHeader(line string) {
@@ -188,7 +192,7 @@ func (s *reviewSubject) wanted(name string) bool {
 }
 
 func (s *reviewSubject) readable(name string) verdict {
-	return s.run.bridge.cfg.policy.judgeStored(s.run.scope, s.git.dir, name)
+	return s.task.cfg.policy.judgeStored(s.task.scope, s.git.dir, name)
 }
 
 func (s *reviewSubject) omit(name, reason string) {
@@ -219,23 +223,30 @@ func (s *reviewSubject) add(f fileDiff) {
 	}
 }
 
-func (s *reviewSubject) addUntracked(name string) {
-	f, path := fileDiff{name: name}, filepath.Join(s.git.dir, name)
-	switch info, err := os.Lstat(path); {
-	case !s.wanted(name):
-		return
-	case err == nil && info.IsDir():
-		f.problem = "a repository of its own"
-	case err == nil && info.Size() > int64(maxReviewDiff-s.diff.Len()):
-		f.problem = "too large"
-	default:
-		if state, err := readState(path); err != nil {
-			f.problem = "unreadable"
-		} else if isBinary(state.data) {
-			f.problem = "binary"
-		} else {
-			f.text = []byte(diffOf(s.git.dir, []edit{{path: path, after: state}}))
+func (s *reviewSubject) addUntracked(ctx context.Context, names []string) error {
+	var created []change
+	contents, room := map[string][]byte{}, int64(maxReviewDiff-s.diff.Len())
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !s.wanted(name) }) {
+		f, path := fileDiff{name: name}, filepath.Join(s.git.dir, name)
+		info, err := os.Lstat(path)
+		switch v := s.readable(name); {
+		case !v.allowed:
+			f.problem = v.rule
+		case err == nil && info.IsDir():
+			f.problem = "a repository of its own"
+		case err == nil && info.Size() > room:
+			f.problem = "too large"
+		default:
+			state, data, err := observe(path)
+			if err == nil && utf8.Valid(data) && !bytes.Contains(data, []byte{0}) {
+				created, contents[state.Sum] = append(created, change{Path: rawText(path), To: state}), data
+				room -= int64(len(data) + len(name))
+				continue
+			}
+			f.problem = map[bool]string{true: "binary", false: "unreadable"}[err == nil]
 		}
+		s.add(f)
 	}
-	s.add(f)
+	diff, err := diffOf(ctx, s.git, created, func(state fileState) ([]byte, error) { return contents[state.Sum], nil })
+	return cmp.Or(err, splitDiff(strings.NewReader(diff), s.add))
 }

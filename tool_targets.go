@@ -18,10 +18,10 @@ import (
 
 const maxNamedTargets = 200
 
-func (r *run) targets() ([]target, error) {
+func parseTargets(k *task, a *toolArgs) ([]target, error) {
 	var targets []target
-	for _, entry := range r.args.TargetPaths {
-		some, err := parseTarget(r.scope.root, r.bridge.cfg.policy.expandHome(entry))
+	for _, entry := range a.TargetPaths {
+		some, err := parseTarget(k.scope.root, k.cfg.policy.expandHome(entry))
 		if err != nil {
 			return nil, fail(codeBadPath, "Pass files, folders or globs in the workspace.", "The target %q cannot be used: %v.", clip(entry, 300), err)
 		}
@@ -93,51 +93,54 @@ func namesFiles(glob []string) bool {
 
 // filesOf returns the files that a target stands for now. A plain name stands
 // for itself, even if it is ignored or does not exist.
-func (r *run) filesOf(ctx context.Context, t target) ([]string, error) {
+func filesOf(ctx context.Context, k *task, t target) ([]string, error) {
 	if info, err := os.Lstat(t.base); t.glob == nil && (err != nil || !info.IsDir()) {
 		return []string{t.base}, nil
 	}
-	if r.bridge.cfg.policy.judgeRead(r.scope, r.scope.root, t.base).rule == "outside_workspace" {
+	if k.cfg.policy.judgeRead(k.scope, k.scope.root, t.base).rule == "outside_workspace" {
 		return nil, nil // not even its names are this call's to know
 	}
+	files, err := listFiles(ctx, k, t.base)
+	return slices.DeleteFunc(files, func(path string) bool { return !t.covers(path) || !isFile(path) }), err
+}
+
+// listFiles returns what git does not ignore below dir, sorted. Outside git it
+// leaves out only dependencies.
+func listFiles(ctx context.Context, k *task, dir string) ([]string, error) {
 	var files []string
-	keep := func(path string) {
-		if t.covers(path) && isFile(path) {
-			files = append(files, path)
-		}
-	}
-	if repoTop(t.base) != "" {
-		names, err := newGit(r.bridge.cfg, t.base).files(ctx, ".")
-		for _, name := range slices.Compact(names) {
-			keep(filepath.Join(t.base, name))
+	if repoTop(dir) != "" {
+		names, err := k.git().in(dir).files(ctx, ".")
+		for _, name := range names {
+			files = append(files, filepath.Join(dir, name))
 		}
 		slices.Sort(files)
-		return files, err
+		return slices.Compact(files), err
 	}
-	err := filepath.WalkDir(t.base, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") && path != t.base {
+	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") && path != dir {
 			return fs.SkipDir
 		}
-		keep(path)
+		files = append(files, path)
 		return context.Cause(ctx)
 	})
 	return files, err
 }
 
 // targetNames lists the targets for a prompt, with their globs expanded.
-func (r *run) targetNames(ctx context.Context, targets []target) (string, error) {
+func targetNames(ctx context.Context, k *task, targets []target) (string, error) {
 	var paths []string
 	for _, t := range targets {
-		if paths = append(paths, t.String()); t.glob == nil {
+		paths = append(paths, t.String())
+		if t.glob == nil {
 			continue
 		}
-		files, err := r.filesOf(ctx, t)
+		files, err := filesOf(ctx, k, t)
 		if err != nil {
 			return "", err
 		}
-		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return r.scope.secrets.match(path, true) != nil })...)
+		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return k.scope.secrets.match(path, true) != nil })...)
 	}
-	return listPaths(r.scope.root, paths), nil
+	return listPaths(k.scope.root, paths), nil
 }
 
 // listPaths quotes a name only if it could be taken for more than a name.

@@ -112,7 +112,7 @@ func TestTwoRunsNeverWriteOneFile(t *testing.T) {
 }
 
 func TestEditAndTest(t *testing.T) {
-	w := realWorld(t).commit("a.txt", "bad\n", "Makefile", "test:\n\t@echo token=$$GH_TOKEN$$COPILOT_PROVIDER_BASE_URL; touch built; grep good a.txt\n").set("GH_TOKEN=" + marker)
+	w := realWorld(t).commit("a.txt", "bad\n", "Makefile", "test:\n\t@echo token=$$GH_TOKEN$$COPILOT_PROVIDER_BASE_URL; echo x >>built; grep good a.txt\n").set("GH_TOKEN=" + marker)
 	c := w.start()
 	args := with(editOf("a.txt"), object{"testCommand": "make test"})
 	c.model.script(say("All tests pass!"))
@@ -182,7 +182,8 @@ func TestBulkEdit(t *testing.T) {
 			args := with(editOf("src"), object{"strategy": strategy, "chunkSize": 2, "testCommand": "make test"})
 			c.model.respond(editTargets(""))
 			r := c.want("completed", "copilot_bulk_edit", args, "id.key", `"passed":true`, "!remaining", "!skip.log").res
-			same(t, r.Chunks, []chunk{{[]string{"src/f0.txt", "src/f1.txt"}, "completed"}, {[]string{"src/f2.txt", "src/f3.txt"}, "completed"}, {[]string{"src/f4.txt"}, "completed"}})
+			same(t, r.Chunks, []chunk{{[]string{"src/f0.txt", "src/f1.txt"}, "completed", nil},
+				{[]string{"src/f2.txt", "src/f3.txt"}, "completed", nil}, {[]string{"src/f4.txt"}, "completed", nil}})
 			same(t, []any{len(r.ChangedFiles), w.read("src/f4.txt")}, []any{5, "new\n"})
 			same(t, strings.Count(c.model.latest().raw, "one part of a larger change"), map[bool]int{true: 3, false: 1}[strategy == strategySingle])
 			c.want("completed", "copilot_undo", object{"runId": r.RunID})
@@ -194,6 +195,8 @@ func TestBulkEdit(t *testing.T) {
 				same(t, []any{r.Chunks[0].Status, len(r.Remaining), len(r.ChangedFiles)}, []any{"not_applied", 5, 0})
 				same(t, tree(w.ws), before)
 				w.gitApply(r.Diff, "--check")
+				same(t, len(c.want("completed", "copilot_apply", object{"runId": r.RunID}).res.ChangedFiles), 2)
+				same(t, []string{w.read("src/f1.txt"), w.read("src/f2.txt")}, []string{"new\n", "old\n"})
 			} else {
 				same(t, []any{r.Chunks[0].Status, r.Remaining, len(r.ChangedFiles)}, []any{"completed", []string{"src/f2.txt", "src/f3.txt", "src/f4.txt"}, 2})
 			}
@@ -218,7 +221,7 @@ func TestParallelWorktrees(t *testing.T) {
 	_, answer := c.begin("copilot_bulk_edit", args)
 	receive(t, hold.reached)
 	receive(t, hold.reached)
-	same(t, len(w.worktrees()), 2)
+	same(t, len(w.worktrees()), 1)
 	before := tree(w.write("src/f1.txt", "the user's\n").ws)
 	close(hold.open)
 	wantReply(t, receive(t, answer), "conflict", "src/f1.txt", "+new", "untouched")
@@ -326,7 +329,7 @@ func TestKindsOfWorkspace(t *testing.T) {
 	for _, root := range []string{"../link", "../linked", "sub", "../plain"} {
 		at := object{"workspaceRoot": w.path(root)}
 		c.model.respond(editTargets(""))
-		r := c.want("completed", "copilot_edit", with(editOf("f.txt"), at), "--- a/f.txt\n+++ b/f.txt\n@@ -1,1 +1,1 @@\n-old\n+new\n")
+		r := c.want("completed", "copilot_edit", with(editOf("f.txt"), at), "--- a/f.txt\n+++ b/f.txt\n@@ -1 +1 @@\n-old\n+new\n")
 		c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 		parallel := with(with(editOf("*.txt"), at), object{"strategy": strategyParallel})
 		if root == "../plain" {

@@ -1,0 +1,65 @@
+// Reading a permission request, which tells less than the hook's input.
+
+package main
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
+	var fields toolFields
+	json.Unmarshal(call.Input, &fields)
+	var use toolUse
+	kind := actRead
+	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
+		json.Unmarshal(announced.Input, &fields)
+		use = oneAction(shellKind(), fields.text("command"))
+		_, unchanged := w.issued[fields.text("command")]
+		use.wrapped = w.hooked && !unchanged
+		return use
+	}
+	switch call.Kind {
+	case "execute":
+		return w.requestedCommand(fields.text("command"))
+	case "edit", "delete", "move":
+		// The request for a move names only where it goes.
+		var patch string
+		if json.Unmarshal(announced.Input, &patch) == nil {
+			use = patchUse(patch)
+		}
+		kind = actWrite
+	case "read", "search":
+	default:
+		// It lacks the server's name, so it rides on what the hook allowed.
+		if w.outside != "" {
+			return oneAction(actOutside, w.outside)
+		}
+		return oneAction(actOutside, "("+call.Title+")")
+	}
+	paths := []string{fields.text("fileName"), fields.text("path")}
+	for _, location := range call.Locations {
+		paths = append(paths, location.Path)
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		if path != "" && !(kind == actRead && !exists(path) && len(call.Locations) > 1) { // the paths of several, joined
+			use.actions = append(use.actions, action{kind, path})
+		}
+	}
+	if use.actions == nil {
+		return malformed("The request names no file")
+	}
+	return use
+}
+
+func (w *watch) requestedCommand(command string) toolUse {
+	if a, ok := w.issued[command]; ok {
+		return toolUse{actions: []action{a}, wrapped: a.target != command}
+	}
+	a := action{shellKind(), command}
+	steps := w.guard.cfg.policy.judge(w.scope, a).steps
+	if len(w.scope.secrets.rules) > 0 && slices.ContainsFunc(steps, func(st step) bool { return st.git != nil }) {
+		return malformed("This git command has not been through the hook, which keeps secret files out of it")
+	}
+	return toolUse{actions: []action{a}}
+}
