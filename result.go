@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -23,6 +24,9 @@ const (
 	// at about 10,000 characters. So pages are measured as JSON.
 	pageSize      = 32_000
 	errorPageSize = 9_000
+
+	maxDenials   = 200
+	maxToolCalls = 100
 )
 
 type result struct {
@@ -41,6 +45,7 @@ type result struct {
 	OtherChanges []changedFile `json:"otherChanges,omitempty"`
 	Denials      []denial      `json:"denials,omitempty"`
 	Test         *testResult   `json:"test,omitempty"`
+	Sandbox      *bool         `json:"sandbox,omitempty"`
 	Chunks       []chunk       `json:"chunks,omitempty"`
 	Remaining    []string      `json:"remaining,omitempty"`
 
@@ -92,6 +97,27 @@ type testResult struct {
 	Output   string `json:"output,omitempty"`
 }
 
+func (r *result) notice(format string, args ...any) {
+	if notice := clip(fmt.Sprintf(format, args...), 1000); !slices.Contains(r.Notices, notice) {
+		r.Notices = append(r.Notices, notice)
+	}
+}
+
+func (r *result) addDenials(denials ...denial) {
+	for _, d := range denials {
+		if len(r.Denials) < maxDenials && !slices.Contains(r.Denials, d) {
+			r.Denials = append(r.Denials, d)
+		}
+	}
+}
+
+func (r *result) shortenToolCalls() {
+	if len(r.ToolCalls) > maxToolCalls {
+		r.notice("toolCalls lists the first %d of %d.", maxToolCalls, len(r.ToolCalls))
+		r.ToolCalls = r.ToolCalls[:maxToolCalls]
+	}
+}
+
 // text is complete by itself, since some clients show their model nothing else.
 // The error comes first, since some show no other sign of failure.
 func (r result) text() string {
@@ -135,6 +161,7 @@ func (r result) text() string {
 // The single values are on every page.
 func (r result) pages() []result {
 	head := result{Status: r.Status, Error: r.Error, RunID: r.RunID, SessionID: r.SessionID, Session: r.Session, Verdict: r.Verdict,
+		Sandbox:    r.Sandbox,
 		StopReason: r.StopReason, Usage: r.Usage, ConfiguredModel: r.ConfiguredModel, EffectiveModel: r.EffectiveModel, ModelSource: r.ModelSource}
 	var testOutput string
 	if r.Test != nil {

@@ -9,15 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
-)
-
-const (
-	maxDenials   = 200
-	maxToolCalls = 100
 )
 
 // task belongs to its flow. A part of the work, such as a chunk, gets a copy
@@ -34,16 +28,16 @@ type task struct {
 	scope  *scope
 	record *record
 	origin string // the workspace, also when the scope is a private copy of it
+	quiet  bool   // its flow says what of an answer goes into the result
 	part   bool   // its session is not the run's own
 }
 
 // draft is the result so far.
 type draft struct {
-	mu        sync.Mutex // guards all below
-	res       result
-	answers   []string
-	toolCalls int
-	viewed    []string
+	mu      sync.Mutex // guards all below
+	res     result
+	answers []string
+	viewed  []string
 }
 
 // enter sets the scope of the run.
@@ -188,7 +182,7 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	res := &d.res
-	if answer := turn.answer(); answer != "" {
+	if answer := turn.answer(); answer != "" && !k.quiet {
 		d.answers = append(d.answers, answer)
 	}
 	d.viewed = append(d.viewed, w.viewed...)
@@ -201,9 +195,7 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 			res.notice("%s", notice)
 		}
 	}
-	d.toolCalls += len(turn.toolCalls)
-	room := maxToolCalls - len(res.ToolCalls)
-	res.ToolCalls = append(res.ToolCalls, turn.toolCalls[:min(len(turn.toolCalls), room)]...)
+	res.ToolCalls = append(res.ToolCalls, turn.toolCalls...)
 	if turn.plan != nil {
 		res.Plan = turn.plan
 	}
@@ -211,20 +203,6 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	res.ConfiguredModel, res.ModelSource = k.conv.launch.model, k.conv.modelSource
 	if k.cfg.usage {
 		res.Usage.add(turn.usage)
-	}
-}
-
-func (r *result) notice(format string, args ...any) {
-	if notice := clip(fmt.Sprintf(format, args...), 1000); !slices.Contains(r.Notices, notice) {
-		r.Notices = append(r.Notices, notice)
-	}
-}
-
-func (r *result) addDenials(denials ...denial) {
-	for _, d := range denials {
-		if len(r.Denials) < maxDenials && !slices.Contains(r.Denials, d) {
-			r.Denials = append(r.Denials, d)
-		}
 	}
 }
 
@@ -239,9 +217,7 @@ func (k *task) result(err error) result {
 	if err != nil {
 		res.Error = runFailure(err)
 	}
-	if d.toolCalls > maxToolCalls {
-		res.notice("toolCalls lists the first %d of %d.", maxToolCalls, d.toolCalls)
-	}
+	res.shortenToolCalls()
 	return res
 }
 

@@ -258,3 +258,12 @@ func TestUndoIsJudged(t *testing.T) {
 	w.set("COPILOT_ACP_SECRET_PATTERNS=", "COPILOT_ACP_ALLOW_WRITES=none").start().want("blocked", "copilot_undo", runOf(r), "writes_off")
 	same(t, w.read("a.conf"), "x")
 }
+
+func TestArgumentsInStrings(t *testing.T) {
+	_, args, err := parseCall(mcpCall{Name: "copilot_edit",
+		Arguments: []byte(`{"instruction":"x","targetPaths":"[\"a\",\"b\"]","dryRun":"true","waitMs":" 20000"}`)}, false)
+	check(t, err)
+	same(t, args.TargetPaths, []string{"a", "b"})
+	same(t, args.DryRun, true)
+	same(t, *args.WaitMs, 20000)
+}

@@ -97,6 +97,13 @@ func (p param) parse(raw json.RawMessage) (any, error) {
 	if raw == nil || string(raw) == "null" {
 		return nil, nil
 	}
+	var quoted string
+	if p.kind != "string" && json.Unmarshal(raw, &quoted) == nil { // as some models write every value
+		if strings.TrimSpace(quoted) == "" {
+			return nil, nil
+		}
+		raw = json.RawMessage(strings.TrimSpace(quoted))
+	}
 	switch p.kind {
 	case "boolean":
 		var b bool
