@@ -42,9 +42,10 @@ type policy struct {
 
 	allowGit     bool
 	gitPrefixes  []string
-	tests        []string // nil: the built-in commands with their flags
+	tests        []string // builtInTests stands for the table of runners
 	allow, deny  []string
-	denyChains   bool
+	denyChains   bool // denyShellMetacharacters is true
+	anySyntax    bool // it is false, which is more than leaving it unset
 	passEnv      []string
 	tools        []string
 	requireClean bool
