@@ -23,7 +23,7 @@ Usage:
   %[1]s policy                     show the policy, and where each value came from
   %[1]s policy read|write PATH     show the verdict that ask_copilot would get
   %[1]s policy command COMMAND     the same for a command; --tests as with allowTests
-  %[1]s policy tool NAME           the same for an outside tool
+  %[1]s policy tool NAME           the same for one of Copilot's tools
   %[1]s --version | --help
 
 Exit status: 0 done or allowed, 1 failed or denied, 2 wrong usage.
@@ -99,7 +99,8 @@ func doctorCommand(ctx context.Context, b *bridge, args []string, c console) int
 func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
 	args, wantJSON := cutFlag(args, "--json")
 	if len(args) < 1 || len(args) > 2 {
-		return usageError(c, `call takes a tool and its arguments as one word of JSON: call ask_copilot '{"prompt":"Hello"}'`)
+		return usageError(c,
+			`call takes a tool and its arguments as one word of JSON: call ask_copilot '{"prompt":"Hello"}'`)
 	}
 	call := mcpCall{Name: args[0], client: programName}
 	if len(args) == 2 {
@@ -117,7 +118,8 @@ func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
 			}
 		}
 		if len(data) > maxClientLine {
-			return usageError(c, "the arguments are over %d MB: put large input in a file and name the file", maxClientLine>>20)
+			return usageError(c,
+				"the arguments are over %d MB: put large input in a file and name the file", maxClientLine>>20)
 		}
 		call.Arguments = json.RawMessage(strings.TrimPrefix(string(data), byteOrderMark))
 		if err := checkJSON(call.Arguments); err != nil {
@@ -154,7 +156,8 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 	if len(args) == 0 {
 		for _, s := range b.cfg.settings() {
 			if s.key != "" || s.name() == "PERMISSION_POLICY" || s.name() == "COPILOT_ACP_ALLOW_REPO_HOOKS" {
-				fmt.Fprintf(c.out, "%s = %s  (%s)\n", cmp.Or(s.key, s.name()), cmp.Or(s.value.show(), "(not set)"), cmp.Or(b.cfg.sources[s.name()], "default"))
+				fmt.Fprintf(c.out, "%s = %s  (%s)\n", cmp.Or(s.key, s.name()),
+					cmp.Or(s.value.show(), "(not set)"), cmp.Or(b.cfg.sources[s.name()], "default"))
 			}
 		}
 		return exitOK
@@ -169,7 +172,15 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 		fmt.Fprintln(c.err, "Error:", err)
 		return exitFailed
 	}
-	v := b.cfg.policy.judge(s, action{kinds[args[0]], strings.Join(args[1:], " ")})
+	a := action{kinds[args[0]], strings.Join(args[1:], " ")}
+	if a.kind == actOutside {
+		a = sampleAction(a.target)
+	}
+	v := b.cfg.policy.judge(s, a)
+	if v.allowed && args[0] == "tool" && a.kind != actOutside && a.kind != actInternal {
+		fmt.Fprintln(c.out, "allowed (built_in): each use is judged by its path or its command")
+		return exitOK
+	}
 	if v.allowed {
 		fmt.Fprintf(c.out, "allowed (%s)\n", v.rule)
 		return exitOK
@@ -179,4 +190,14 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 		fmt.Fprintln(c.out, "To allow it:", v.remedy)
 	}
 	return exitFailed
+}
+
+// sampleAction is what the guard makes of a harmless use of a tool.
+func sampleAction(tool string) action {
+	const file = "ordinary.txt"
+	use := readToolUse(tool, json.RawMessage(`{"path":"`+file+`","pattern":"x","command":"pwd"}`))
+	if tool == "apply_patch" {
+		use = patchUse("*** Add File: " + file)
+	}
+	return use.actions[0]
 }

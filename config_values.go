@@ -55,7 +55,8 @@ func name(field *string) settingValue {
 
 func checkName(s string) error {
 	if strings.HasPrefix(s, "-") || len(s) > 200 || strings.ContainsFunc(s, unicode.IsControl) {
-		return fmt.Errorf("%q is not a name: it starts with a dash, is too long or holds a control character", clip(s, 100))
+		return fmt.Errorf("%q is not a name: it starts with a dash, is too long or holds a control "+
+			"character", clip(s, 100))
 	}
 	return nil
 }
@@ -81,6 +82,23 @@ func boolean(field *bool) settingValue {
 		}
 		return false, fmt.Errorf("%q is neither true nor false", s)
 	})
+}
+
+// eitherWay is a boolean for which being unset is a third value.
+func eitherWay(yes, no *bool) settingValue {
+	return settingValue{
+		set: func(s string) error {
+			err := boolean(yes).set(s)
+			*no = err == nil && !*yes
+			return err
+		},
+		show: func() string {
+			if *yes == *no {
+				return ""
+			}
+			return fmt.Sprint(*yes)
+		},
+	}
 }
 
 func millis(field *time.Duration) settingValue {
@@ -141,6 +159,37 @@ func list(field *[]string, entry func(string) ([]string, error)) settingValue {
 	})
 }
 
+// allowList replaces its field too, unless each entry starts with +. Then it adds
+// to what came before. So one more +entry never opens a list that was narrowed.
+func allowList(field *[]string, entry func(string) ([]string, error)) settingValue {
+	return listValue(field, signed("+", entry), func(items []string) error {
+		replaces := len(items) == 0
+		for i, item := range items {
+			bare, adds := strings.CutPrefix(item, "+")
+			items[i], replaces = bare, replaces || !adds
+		}
+		if !replaces {
+			items = slices.Concat(*field, items)
+		}
+		*field = items
+		return nil
+	})
+}
+
+// signed lets an entry start with sign, which all that it expands to then keeps.
+func signed(sign string, entry func(string) ([]string, error)) func(string) ([]string, error) {
+	return func(s string) ([]string, error) {
+		bare, found := strings.CutPrefix(s, sign)
+		items, err := entry(strings.TrimSpace(bare))
+		for i := range items {
+			if found {
+				items[i] = sign + items[i]
+			}
+		}
+		return items, err
+	}
+}
+
 func (c *config) folders(field *[]string) settingValue {
 	return list(field, func(s string) ([]string, error) {
 		err := c.path(&s, isFolder).set(s)
@@ -150,17 +199,7 @@ func (c *config) folders(field *[]string) settingValue {
 
 // additions adds to its field, so that one more entry cannot lift the others.
 func additions(field *[]string, entry func(string) ([]string, error)) settingValue {
-	signed := func(s string) ([]string, error) {
-		bare, negated := strings.CutPrefix(s, "!")
-		items, err := entry(strings.TrimSpace(bare))
-		for i := range items {
-			if negated {
-				items[i] = "!" + items[i]
-			}
-		}
-		return items, err
-	}
-	return listValue(field, signed, func(items []string) error {
+	return listValue(field, signed("!", entry), func(items []string) error {
 		for _, item := range items {
 			bare, negated := strings.CutPrefix(item, "!")
 			at := slices.Index(*field, bare)
@@ -241,6 +280,9 @@ func (c *config) secretEntry(pattern string) ([]string, error) {
 
 // commandEntry mends the no-break spaces of a command copied from a web page.
 func commandEntry(command string) ([]string, error) {
+	if command == "" || command == "*" {
+		return nil, errors.New("want a command, such as `uv run pytest *`")
+	}
 	return []string{strings.ReplaceAll(command, "\u00a0", " ")}, nil
 }
 

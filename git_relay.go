@@ -75,7 +75,9 @@ func (g gitRepo) resolveCall(ctx context.Context, s *scope, call *gitCall) (gitR
 	return run, nil
 }
 
-var gitFileKeys = []string{"blame.ignorerevsfile", "mailmap.file", "core.attributesfile", "core.excludesfile", "diff.orderfile"}
+var gitFileKeys = []string{
+	"blame.ignorerevsfile", "mailmap.file", "core.attributesfile", "core.excludesfile", "diff.orderfile",
+}
 
 // resolveRevision keeps the form of a range, with ids for its ends.
 func (g gitRepo) resolveRevision(ctx context.Context, r gitRevision) (string, error) {
@@ -88,6 +90,9 @@ func (g gitRepo) resolveRevision(ctx context.Context, r gitRevision) (string, er
 			return "", fmt.Errorf("%q is neither a commit nor a path here; a path that is gone goes after --", name)
 		}
 		return id, err
+	}
+	if strings.HasPrefix(r.name, "--") { // --not, or a flag that stands for refs
+		return r.name, nil
 	}
 	if r.file != "" {
 		return g.resolveFile(ctx, r, commit)
@@ -112,8 +117,10 @@ func (g gitRepo) resolveRevision(ctx context.Context, r gitRevision) (string, er
 	return prefix + id + suffix, err
 }
 
+type commitFinder func(name string) (id string, err error)
+
 // resolveFile looks the path that was judged up in the commit, or in the index.
-func (g gitRepo) resolveFile(ctx context.Context, r gitRevision, commit func(string) (string, error)) (string, error) {
+func (g gitRepo) resolveFile(ctx context.Context, r gitRevision, commit commitFinder) (string, error) {
 	args, idField := []string{"ls-files", "--stage", "-z"}, 1
 	if r.name != "" {
 		id, err := commit(r.name)

@@ -13,7 +13,7 @@ import (
 
 // secretWorld tracks secret files, with history and uncommitted changes.
 func secretWorld(t testing.TB) *world {
-	w := realWorld(t)
+	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off")
 	secrets := func(version string) []string {
 		var files []string
 		for name := range strings.FieldsSeq(".env server.key src/.ENV.Local deep/.ssh/config .env.exampl .env.examples venv/.env/inside") {
@@ -155,8 +155,8 @@ func TestGuardGit(t *testing.T) {
 		denied("command_flag", bash("git log -p --full-diff src")), denied("command_flag", bash("git log -L1,1:.env")), denied("command_flag", bash("git status -vv")),
 		denied("command_flag", bash("git log -p --follow src/app.txt")), denied("command_flag", bash("git branch new")), denied("command_flag", bash("git blame --contents .env src/app.txt")),
 		denied("command_not_allowed", bash("git -c core.pager=id log")), denied("command_not_allowed", bash("git cat-file -p "+blob)),
-		denied("command_not_allowed", bash("git remote -v")), denied("command_not_allowed", bash("git config -l")), denied("command_not_allowed", bash("cat .env")),
-		denied("command_chain", bash("git status && cat .env")), denied("command_syntax", bash("git status\ncat .env")), denied("command_syntax", bash("GIT_LITERAL_PATHSPECS=1 git diff")),
+		denied("command_not_allowed", bash("git remote -v")), denied("command_not_allowed", bash("git config -l")), denied("secret_path", bash("cat .env")),
+		denied("secret_path", bash("git status && cat .env")), denied("secret_path", bash("git status\ncat .env")), denied("command_syntax", bash("GIT_LITERAL_PATHSPECS=1 git diff")),
 		denied("outside_workspace", bash("cd out && git status")), denied("command_denied", bash("git push")),
 	)
 	same(t, []any{w.read("../ran"), w.read("x"), len(r.res.OtherChanges)}, []any{"<none>", "<none>", 0})
@@ -182,14 +182,14 @@ func TestGuardDangerousMode(t *testing.T) {
 	r := c.tries(
 		denied("command_denied", bash("git  push")), denied("command_denied", bash("/usr/bin/git push")), denied("command_denied", bash("git -C . push")),
 		denied("command_denied", bash("env git push")), denied("command_chain", bash("sh -c 'git push'")), denied("command_denied", bash(`g"i"t p\ush`)),
-		denied("secret_path", bash("cat .env")), denied("secret_path", bash("cat link.txt")), denied("secret_path", bash("grep -r TOKEN .")),
-		denied("secret_path", bash("env git diff")), denied("secret_path", bash("git format-patch -1 --stdout")), denied("command_syntax", bash("cat .en*")),
+		denied("secret_path", bash("cat .env")), denied("secret_path", bash("cat link.txt")), denied("secret_path", bash("grep -rz TOKEN .")), allowed(bash("grep -r TOKEN ."), "ordinary3"),
+		denied("secret_path", bash("env git diff")), denied("secret_path", bash("git format-patch -1 --stdout")), denied("secret_path", bash("cat .en*")),
 		denied("protected_path", bash("rm -rf .git")), denied("outside_workspace", bash("cat ../outside/file.txt")), denied("secret_path", view(".env")),
-		allowed(bash("touch made.txt")), allowed(bash("git diff"), "ordinary3"), allowed(bash("rm Makefile")),
+		allowed(bash("env touch made.txt")), allowed(bash("git diff"), "ordinary3"), allowed(bash("unlink Makefile")),
 		allowed(bash("printenv"), "!COPILOT_ALLOW_ALL"), allowed(bash("grep TOKEN src/app.txt"), "ordinary3"),
 	)
 	same(t, r.res.OtherChanges, []changedFile{{"Makefile", "deleted"}, {"made.txt", "created"}})
-	c.attempts("copilot_plan", object{"prompt": "go"}, denied("command_not_allowed", bash("touch plan.txt")), denied("read_only_call", create("plan.txt", "x")))
+	c.attempts("copilot_plan", object{"prompt": "go"}, denied("read_only_call", bash("touch plan.txt")), denied("command_not_allowed", bash("env touch plan.txt")), denied("read_only_call", create("plan.txt", "x")))
 }
 
 func TestGuardWrites(t *testing.T) {
@@ -268,8 +268,8 @@ func TestGuardSwitches(t *testing.T) {
 
 	w.set("PERMISSION_POLICY=cancel").start().tries(allowed(view("src/app.txt"), "ordinary3"), denied("permission_policy", create("a.txt", "x")), denied("permission_policy", bash("git status")))
 	c = w.set("PERMISSION_POLICY=first").start()
-	c.tries(allowed(bash("echo hello"), "hello"), denied("secret_path", view(".env")))
-	c.attempts("copilot_edit", object{"instruction": "go", "targetPaths": []string{"src"}}, denied("command_not_allowed", bash("echo hello")))
+	c.tries(allowed(bash("expr 40 + 2"), "42"), denied("secret_path", view(".env")))
+	c.attempts("copilot_edit", object{"instruction": "go", "targetPaths": []string{"src"}}, denied("command_not_allowed", bash("expr 40 + 2")))
 }
 
 // Every tool that the CLI offers is one that the guard knows, and so is every

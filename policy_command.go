@@ -1,99 +1,182 @@
-// The rules for commands. Git has its own in policy_git.go.
+// The rules for a command line. Each step is judged in the folder where it will
+// run, by the first of these that knows it: the operator's lists, read-only git,
+// the programs for looking, the file operations, and the runners of project code.
+//
+// Other tool calls may run between a verdict and its command. Verdicts hold all
+// the same, because no step may move a link or a secret, or make one.
 
 package main
 
 import (
 	"cmp"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 )
 
-const maxCommandLength = 32 << 10
+const (
+	maxCommandLength = 32 << 10
+	// maxSpelledLength is for the command as it runs. Linux takes 128 KB in one argument.
+	maxSpelledLength = 100 << 10
+)
 
 var defaultDenied = []string{
 	"git push", "git reset --hard", "git clean", "gh auth", "gh pr merge", "gh release", "gh repo delete",
 	"npm install", "npm i", "npm ci", "npm publish", "pnpm install", "pnpm i", "pnpm add", "pnpm publish",
 	"yarn install", "yarn add", "yarn publish", "pip install", "pip3 install", "cargo publish",
-	"docker run", "docker push", "kubectl apply", "kubectl delete", "terraform apply", "terraform destroy", "sudo", "doas",
+	"docker run", "docker push", "kubectl apply", "kubectl delete", "terraform apply", "terraform destroy",
+	"sudo", "doas",
 }
 
-// knownCommand is a family of commands with the flags that are safe for it.
-type knownCommand struct {
-	starts   string // the words that it begins with; alternatives apart by "|"
-	flags    string // as for parseArguments
-	operands bool   // it takes paths, which must be readable
-}
+// chain is a command line as far as it has been judged.
+type chain struct {
+	p          *policy
+	s          *scope
+	powershell bool
 
-var testCommands = []knownCommand{
-	{"go test|go vet|go build", "-v -race -short -cover -failfast -json -benchmem -run= -skip= -count= -timeout= -bench= -benchtime= -tags= -p= -parallel= -shuffle=", true},
-	{"npm test|npm run test|pnpm test|pnpm run test|yarn test|yarn run test", "-- --silent --run --ci --runInBand -t= --testNamePattern= --test-name-pattern= --grep=", true},
-	{"npm run lint|npm run typecheck|npm run check|npm run build|pnpm lint|pnpm typecheck|pnpm build|pnpm run lint|pnpm run typecheck|pnpm run build|yarn lint|yarn typecheck|yarn build", "--silent", false},
-	{"cargo test|cargo check|cargo clippy|cargo build", "-- -q --quiet --workspace --all --all-targets --all-features --no-default-features --lib --bins --tests --doc --release --locked --offline --no-fail-fast --nocapture --exact -p= --package= --test= --features=", true},
-	{"pytest|python -m pytest|python3 -m pytest", "-q -v -x -s --lf --quiet --verbose -k= -m= --maxfail= --tb=", true},
-	{"make test|make check|make lint", "-s -k", false},
-	{"mvn test|mvn verify", "-q -B -o -am -Dtest=", false},
-	{"dotnet test|dotnet build", "--no-build --no-restore --nologo --filter= -c= --configuration= -v= --verbosity=", true},
-}
-
-// diagnostics leave out yarn, pnpm, cargo and mvn, which run a repository's
-// code just to tell their version.
-var diagnostics = []knownCommand{
-	{"node --version|node -v|node --help|npm --version|npm -v|npm --help|go version|git --version|java -version|java --version|" +
-		"python --version|python -V|python --help|python3 --version|python3 -V|python3 --help|pip --version|pip3 --version|" +
-		"ruby --version|gcc --version|make --version|pwd|whoami", "", false},
-	{"uname", "-a -s -r -m", false},
-	{"ls", "-l -a -A -h -t -r -S -1 -d -F", true},
-	{"cat", "-n", true},
-	{"head|tail", "-0 -n= -c=", true},
-	{"wc", "-l -w -c -m", true},
+	dir     string // where the next step runs; "" if that depends on how the others end
+	doubt   bool   // the last cd may be skipped, so dir holds only until a ; or ||
+	piped   bool   // the next step reads the output of the last
+	ranCode bool
+	env     []string             // for project code, from export and activate
+	planned map[string]entryKind // what the file operations leave at each path
 }
 
 func (p *policy) judgeCommand(s *scope, text string, powershell bool) verdict {
 	if len(text) > maxCommandLength {
-		return deny("command_syntax", "", "The command is over %d KB. Write files with your file tools.", maxCommandLength>>10)
+		return deny("command_syntax", "", "The command is over %d KB. Write files with your file tools.",
+			maxCommandLength>>10)
 	}
 	steps, err := splitCommand(text, powershell)
-	if err != nil {
-		if !p.denyChains && (p.unrestricted(s) && !powershell || slices.Contains(p.allow, strings.TrimSpace(text))) {
-			return p.judgeScript(s, text)
-		}
-		return deny("command_syntax", "", "The command is refused because %v. Send one plain command, with patterns in single quotes and no redirection.", err)
+	writing := meansToWrite(steps) || err != nil && meansToWrite(guessSteps(text))
+	c := &chain{p: p, s: s, powershell: powershell, dir: s.root, planned: map[string]entryKind{}}
+	v := p.screenSyntax(text, powershell)
+	if v.allowed {
+		v = c.judgeLine(text, steps, err)
 	}
+	if !v.allowed && writing {
+		v.writes = []string{}
+	}
+	return v
+}
+
+// screenSyntax is what denyShellMetacharacters: true forbids, wherever a command runs.
+func (p *policy) screenSyntax(text string, powershell bool) verdict {
+	const remedy = "unset COPILOT_ACP_DENY_SHELL_METACHARS and commands.denyShellMetacharacters"
+	if !p.denyChains {
+		return allow("")
+	}
+	steps, err := splitCommand(text, powershell)
+	dressed := slices.ContainsFunc(steps, func(st step) bool {
+		return st.env != nil || st.globs != nil || st.redirects != nil
+	})
 	leadingCd := len(steps) == 2 && steps[0].words[0] == "cd" && steps[0].op == "&&"
-	if len(steps) > 1 && !leadingCd && p.denyChains {
-		return deny("command_chain", "COPILOT_ACP_DENY_SHELL_METACHARS=false", "Chains and pipes are refused. Send one command at a time; only `cd FOLDER && COMMAND` is allowed.")
+	switch {
+	case err != nil:
+		return denySyntax(err)
+	case dressed || strings.Contains(strings.TrimSpace(text), "\n"):
+		return deny("command_syntax", remedy,
+			"Redirects, variables, globs and second lines are refused. Send one plain command, with patterns in "+
+				"quotes.")
+	case len(steps) > 1 && !leadingCd:
+		return deny("command_chain", remedy,
+			"Chains and pipes are refused. Send one command at a time; only `cd FOLDER && COMMAND` is allowed.")
 	}
-	if len(steps) > 1 && listed(p.allow, steps, powershell) {
-		return p.judgeScript(s, text)
+	return allow("")
+}
+
+func denySyntax(err error) verdict {
+	return deny("command_syntax", "",
+		"The command is refused because %v. Send plain words, with patterns in single quotes.", err)
+}
+
+// judgeLine leaves to the shell what the grammar refuses, if the operator has said so.
+func (c *chain) judgeLine(text string, steps []step, err error) verdict {
+	v := denySyntax(err)
+	if err == nil {
+		v = c.judgeSteps(steps)
 	}
-	whole, dir := verdict{allowed: true, steps: steps}, s.root
+	anySyntax := c.p.anySyntax && c.p.unrestricted(c.s) && !c.powershell
+	switch {
+	case v.allowed || c.p.denyChains:
+	case anySyntax && among("command_syntax command_chain", v.rule), c.listedWhole(text, steps):
+		return c.judgeScript(text)
+	}
+	return v
+}
+
+// listedWhole reports whether an entry of commands.allow is this very command line.
+func (c *chain) listedWhole(text string, steps []step) bool {
+	return slices.ContainsFunc(c.p.allow, func(entry string) bool {
+		theirs, _ := splitCommand(entry, c.powershell)
+		same := entry == strings.TrimSpace(text) || len(steps) > 1 && reflect.DeepEqual(theirs, steps)
+		return same && !strings.HasSuffix(entry, " *") // that * is no glob
+	})
+}
+
+func (c *chain) judgeSteps(steps []step) verdict {
+	whole, before := allow("change_folder"), ";"
 	for i, st := range steps {
+		var v verdict
 		if st.words[0] == "cd" {
-			// Anywhere else, it is not certain in which folder the next command runs.
-			if i > 0 || len(st.words) != 2 || st.op != "&&" || slices.ContainsFunc(steps[1:], func(t step) bool { return t.op == ";" || t.op == "||" }) {
-				return deny("command_chain", "", "Each command starts in the workspace. Use `cd FOLDER && COMMAND`.")
-			}
-			v := p.judgeFolder(s, dir, st.words[1])
-			if !v.allowed {
-				return v
-			}
-			dir, st.words[1] = v.path, v.path
-			continue
+			v = c.judgeCd(&st, before, steps[i+1:])
+		} else {
+			v = c.judgeStep(&st)
 		}
-		v := p.judgeWords(s, dir, st.words, powershell)
 		if !v.allowed {
 			return v
 		}
-		if v.steps != nil {
-			steps[i].git = v.steps[0].git
+		if v.rule != "" && (v.mayWrite || !c.ranCode) {
+			whole.rule = v.rule
 		}
-		whole.rule, whole.mayWrite = v.rule, whole.mayWrite || v.mayWrite
+		before, c.piped, c.ranCode = st.op, st.op == "|", c.ranCode || v.mayWrite
+		if c.doubt && endsSequence(st) {
+			c.dir, c.doubt = "", false
+		}
+		// Copilot drops this one too, from the request that follows.
+		idle := whole.steps == nil && st.words[0] == "cd" && c.dir == c.s.root && st.op != ""
+		if !idle {
+			whole.steps = append(whole.steps, st)
+		}
 	}
-	if steps[0].words[0] == "cd" && dir == s.root {
-		whole.steps = steps[1:] // Copilot drops it too, from the request that follows
+	whole.mayWrite = c.ranCode
+	if len(c.planned) > 0 {
+		whole.writes = sortedKeys(c.planned)
+	}
+	text := joinCommand(whole.steps, c.powershell)
+	if len(text) > maxSpelledLength || strings.ContainsFunc(text, isUnspeakable) {
+		return deny("bad_path", "", "The command covers too many files, or one whose name has a control character. "+
+			"Name a smaller folder, or use your search tool.")
 	}
 	return whole
+}
+
+// endsSequence reports whether the next step can run although this one did not.
+func endsSequence(st step) bool { return st.op == ";" || st.op == "||" }
+
+// judgeCd makes sure of the folder of the steps that follow, also if the cd fails.
+func (c *chain) judgeCd(st *step, before string, later []step) verdict {
+	plain := len(st.words) == 2 && st.env == nil && st.globs == nil && !strings.HasPrefix(st.words[1], "-") &&
+		!slices.ContainsFunc(st.redirects, redirect.writes)
+	pipedOrElse := strings.HasPrefix(before, "|") || strings.HasPrefix(st.op, "|")
+	if !plain || pipedOrElse || c.dir == "" && !filepath.IsAbs(st.words[1]) {
+		return deny("command_chain", "", "Each command starts in the workspace. Use `cd FOLDER && COMMAND`.")
+	}
+	v := c.p.judgeFolder(c.s, c.dir, st.words[1])
+	if !v.allowed {
+		return v
+	}
+	st.words, st.redirects = []string{"cd", v.path}, nil
+	switch {
+	case v.path == c.dir:
+	case before == ";" && !c.powershell && (st.op == ";" || slices.ContainsFunc(later, endsSequence)):
+		st.orExit, st.op = true, ";"
+	default:
+		c.doubt = true
+	}
+	c.dir = v.path
+	return allow("")
 }
 
 func (p *policy) judgeFolder(s *scope, dir, folder string) verdict {
@@ -104,104 +187,162 @@ func (p *policy) judgeFolder(s *scope, dir, folder string) verdict {
 	return v
 }
 
-// judgeWords judges one simple command that runs in dir.
-func (p *policy) judgeWords(s *scope, dir string, words []string, powershell bool) verdict {
-	if v := p.screenDenied(words, 1); !v.allowed {
+// judgeStep judges one simple command, and rewrites it into what is to run.
+func (c *chain) judgeStep(st *step) verdict {
+	if c.dir == "" && (!among("echo true", st.words[0]) || st.globs != nil || st.redirects != nil) {
+		return deny("command_chain", "", "After that cd it is not certain where `%s` runs. "+
+			"Put the cd first, or send separate commands.", st.words[0])
+	}
+	asWritten := *st
+	if v := c.expandGlobs(st); !v.allowed {
 		return v
 	}
-	if v := s.managed.screenWords(words); !v.allowed {
+	if v := c.screenWords(st.words); !v.allowed {
 		return v
 	}
-	mode, alone := p.modeOf(s), []step{{words: words}}
-	if listed(p.allow, alone, powershell) {
-		// A listed git diff must not be a way to secrets either.
-		reader := *p
-		reader.mode, reader.askMode, reader.allowReads, reader.allowGit = modeStrict, modeStrict, true, true
-		git, _ := reader.judgeGit(s, dir, words, powershell)
-		return verdict{allowed: true, rule: "command_allowed", steps: git.steps, mayWrite: true}
-	}
-	refusal := deny("command_not_allowed", "add it to COPILOT_ACP_COMMAND_ALLOWLIST", "This command is not allowed. Read and search with your file tools. %s", p.commandHelp(s))
-	if mode == modeDeny {
-		return refusal
-	}
-	if v, known := p.judgeGit(s, dir, words, powershell); known {
+	if v := c.screenRedirects(st); !v.allowed {
 		return v
 	}
-	if p.unrestricted(s) {
-		return p.judgeAny(s, dir, words)
-	}
-	v, isTest := allow(""), listed(p.tests, alone, powershell)
-	if p.tests == nil {
-		v, isTest = p.judgeKnown(s, dir, words, testCommands)
-	}
+	v := c.judgeProgram(st)
 	switch {
-	case !isTest:
-	case s.readOnly != nil:
-		return deny(s.readOnly.rule, s.readOnly.remedy, "Tests run the project's code, and this request is read-only. Say which tests should be run.")
-	case s.host.access(s.root) != accessWrite && !s.confined:
-		return denyByHost(s.root)
-	case mode == modeRead:
-		return denyByMode(mode, "Tests")
-	case !s.tests:
-		return deny("tests_off", "allowTests: true on ask_copilot, or a testCommand", "Tests run the project's code, which this request did not ask for (allowTests). Say which tests should be run.")
-	case v.allowed:
-		return verdict{allowed: true, rule: "test_command", mayWrite: true}
-	default:
+	case v.rule == "command_flag" || v.rule == "command_not_allowed":
+		v.remedy = cmp.Or(v.remedy, addEntry("COPILOT_ACP_COMMAND_ALLOWLIST", asWritten))
+	case !v.allowed:
+	case asWritten.env != nil && (!v.mayWrite || st.git != nil):
+		return deny("command_syntax", "", "`%s` takes no variables here. Send it without them.", asWritten.words[0])
+	// What project code has left on disk must not lead a later step past Codex's limits.
+	case st.git == nil && (v.mayWrite || c.ranCode && v.path != ""):
+		return c.insideHost(st, v)
+	}
+	return v
+}
+
+// addEntry is the hint that allows a step and takes nothing else away.
+func addEntry(variable string, st step) string {
+	entry := joinCommand([]step{{env: st.env, words: st.words}}, false)
+	return "add `+" + clip(entry, 200) + "` to " + variable
+}
+
+// screenWords applies the deny list and Copilot's own rules to a command.
+func (c *chain) screenWords(words []string) verdict {
+	if v := c.p.screenDenied(words, 1); !v.allowed {
 		return v
 	}
-	if v, known := p.judgeKnown(s, dir, words, diagnostics); known && mode != modeStrict {
-		v.rule = cmp.Or(v.rule, "diagnostic")
-		return v
-	}
-	return refusal
+	return c.s.managed.screenWords(words)
 }
 
-// listed reports whether an entry has exactly these words and operators.
-func listed(entries []string, steps []step, powershell bool) bool {
-	return slices.ContainsFunc(entries, func(entry string) bool {
-		theirs, _ := splitCommand(entry, powershell)
-		return slices.EqualFunc(theirs, steps, func(a, b step) bool { return a.op == b.op && slices.Equal(a.words, b.words) })
-	})
-}
-
-func hasWords(words []string, start string) (rest []string, ok bool) {
-	want := strings.Fields(start)
-	if len(words) < len(want) || !slices.Equal(words[:len(want)], want) {
-		return nil, false
-	}
-	return words[len(want):], true
-}
-
-func (p *policy) judgeKnown(s *scope, dir string, words []string, table []knownCommand) (v verdict, known bool) {
-	for _, command := range table {
-		for start := range strings.SplitSeq(command.starts, "|") {
-			rest, ok := hasWords(words, start)
-			if !ok {
-				continue
-			}
-			args, err := parseArguments(rest, command.flags)
-			if err != nil {
-				return denyFlag(err), true
-			}
-			for _, operand := range append(args.operands, args.paths...) {
-				if !command.operands || strings.IndexAny(operand, "@-") == 0 { // @file holds more flags
-					return deny("command_flag", "add it to COPILOT_ACP_COMMAND_ALLOWLIST", "`%s` does not take %q here. Leave it out.", start, operand), true
-				}
-				if strings.HasSuffix(start, "pytest") {
-					operand, _, _ = strings.Cut(operand, "::") // file::test
-				}
-				if v := p.judgeRead(s, dir, operand); !v.allowed {
-					return v, true
-				}
-			}
-			return allow(""), true
+func (c *chain) screenRedirects(st *step) verdict {
+	for _, r := range st.redirects {
+		if r.writes() {
+			return deny("command_syntax", "", "Output cannot be sent to the file %q. "+
+				"Write files with your file tools, and shorten output with `| tail`.", r.file)
+		}
+		if r.op != "<" || r.file == nullDevice {
+			continue
+		}
+		if c.ranCode {
+			return denyAfterChange("A redirect from a file")
+		}
+		if v := c.judgeContent(r.file); !v.allowed {
+			return v
 		}
 	}
-	return verdict{}, false
+	return allow("")
 }
 
-func denyFlag(err error) verdict {
-	return deny("command_flag", "add it to COPILOT_ACP_COMMAND_ALLOWLIST", "The command is refused because %v. Send it without that flag.", err)
+func denyAfterChange(what string) verdict {
+	return deny("command_chain", "", "%s cannot be judged before the earlier steps have changed the files. "+
+		"Send it as a command of its own.", what)
+}
+
+func (c *chain) judgeProgram(st *step) verdict {
+	p, s := c.p, c.s
+	if open, ok := listed(p.allow, *st, c.powershell); ok {
+		return c.judgeListed(st, open, "command_allowed")
+	}
+	if p.modeOf(s) == modeDeny {
+		return c.refusal(st.words)
+	}
+	if v, known := p.judgeGit(s, c.dir, st.words, c.powershell); known {
+		if v.allowed {
+			st.git = v.steps[0].git
+		}
+		return v
+	}
+	open, isTest := listed(p.tests, *st, c.powershell)
+	ban := c.testBan()
+	if isTest && ban.allowed {
+		st.env = slices.Concat(c.env, st.env)
+		return c.judgeListed(st, open, "test_command")
+	}
+	for _, judge := range []func(*step) (verdict, bool){c.judgeLook, c.judgeFileOperation, c.judgeRunner} {
+		attempt := *st
+		v, known := judge(&attempt)
+		// Where all is allowed, a command need not be one that we understand.
+		if !known || p.unrestricted(s) && among("command_flag command_not_allowed bad_path", v.rule) {
+			continue
+		}
+		*st = attempt
+		return v
+	}
+	switch {
+	case p.unrestricted(s):
+		if v := screenVariables(st.env); !v.allowed {
+			return v
+		}
+		st.env = slices.Concat(c.env, st.env)
+		return c.judgeUnknown(st.words, "dangerous_mode")
+	case isTest:
+		return ban
+	}
+	return c.refusal(st.words)
+}
+
+// judgeListed judges a step that an operator's entry covers. open says that a * has let words in.
+func (c *chain) judgeListed(st *step, open bool, rule string) verdict {
+	// A listed git diff must not be a way to secrets either.
+	reader := *c.p
+	reader.mode, reader.askMode, reader.allowReads, reader.allowGit = modeStrict, modeStrict, true, true
+	git, known := reader.judgeGit(c.s, c.dir, st.words, c.powershell)
+	if known && git.allowed {
+		st.git = git.steps[0].git
+	} else if open {
+		return c.judgeUnknown(st.words, rule)
+	}
+	return verdict{allowed: true, rule: rule, mayWrite: true}
+}
+
+// listed reports whether an entry covers the step, and whether that took its last word *.
+func listed(entries []string, st step, powershell bool) (open, ok bool) {
+	for _, entry := range entries {
+		start, wild := strings.CutSuffix(entry, " *")
+		theirs, _ := splitCommand(start, powershell)
+		if len(theirs) != 1 || !slices.Equal(theirs[0].env, st.env) ||
+			slices.ContainsFunc(theirs[0].redirects, redirect.writes) {
+			continue
+		}
+		want := theirs[0].words
+		if slices.Equal(want, st.words) {
+			return false, true
+		}
+		open = open || wild && len(st.words) > len(want) && slices.Equal(want, st.words[:len(want)])
+	}
+	return open, open
+}
+
+// refusal names the program that no list has, and what to use in its place.
+func (c *chain) refusal(words []string) verdict {
+	name, instead := words[0], c.p.commandHelp(c.s)
+	if name == "git" && len(words) > 1 {
+		name += " " + words[1]
+	}
+	switch name {
+	case "git mv", "git rm":
+		instead = "Use plain `" + words[1] + "`."
+	case "xargs":
+		instead = "Name the files, or use a glob or `grep -r --include`."
+	}
+	return deny("command_not_allowed", "", "`%s` is not allowed like this. %s", clip(name, 100), instead)
 }
 
 // screenDenied looks for a denied command at each of the first starts words.
@@ -210,7 +351,8 @@ func (p *policy) screenDenied(words []string, starts int) verdict {
 		want := strings.Fields(entry)
 		for i, word := range words[:starts] {
 			if programOf(word) == programOf(want[0]) && continuesWith(words[i+1:], want[1:]) {
-				return deny("command_denied", "COPILOT_ACP_COMMAND_DENYLIST=!"+entry, "`%s` is never run for you. Say that the user should run it.", entry)
+				return deny("command_denied", "COPILOT_ACP_COMMAND_DENYLIST=!"+entry,
+					"`%s` is never run for you. Say that the user should run it.", entry)
 			}
 		}
 	}
@@ -242,113 +384,43 @@ func continuesWith(words, want []string) bool {
 	return false
 }
 
-// judgeAny judges a command that we know nothing about. Any word may be a
-// program, as after env or xargs, and any word may be a file.
-func (p *policy) judgeAny(s *scope, dir string, words []string) verdict {
-	if v := p.screenDenied(words, len(words)); !v.allowed {
-		return v
-	}
-	hasFlag := func(words []string, letters string) bool {
-		return slices.ContainsFunc(words, func(w string) bool {
-			return strings.HasPrefix(w, "-") && (!strings.HasPrefix(w, "--") && strings.ContainsAny(w, letters) || strings.Contains(w, "recurs"))
-		})
-	}
-	for i, word := range words {
-		switch program, rest := programOf(word), words[i+1:]; {
-		case program == "git":
-			if v := p.screenGit(rest); !v.allowed {
-				return v
-			}
-		case p.denySecrets && slices.Contains([]string{"grep", "egrep", "fgrep"}, program) && hasFlag(rest, "rRd"):
-			return deny("secret_path", "", "A recursive grep would read secret files. Use your search tool.")
-		case slices.Contains([]string{"sh", "bash", "dash", "zsh", "ksh", "fish"}, program) && hasFlag(rest[:min(len(rest), 4)], "c"),
-			program == "env" && hasFlag(rest[:min(len(rest), 2)], "S"),
-			i == 0 && slices.Contains([]string{"eval", "cmd", "pwsh", "powershell", "iex", "invoke-expression"}, program):
-			if p.denyChains {
-				return deny("command_chain", "COPILOT_ACP_DENY_SHELL_METACHARS=false", "A shell within the shell is refused. Send the command itself.")
-			}
-			if v := p.judgeScript(s, strings.Join(rest, " ")); !v.allowed {
-				return v
-			}
-		}
-		if v := p.screenOperand(s, dir, word, i == 0); !v.allowed {
-			return v
-		}
-	}
-	return verdict{allowed: true, rule: "dangerous_mode", mayWrite: true}
-}
-
-// screenOperand treats a word, and what follows an = or @ in it, as a file that
-// may be read or written.
-func (p *policy) screenOperand(s *scope, dir, word string, program bool) verdict {
-	for _, path := range slices.Compact([]string{word, word[strings.LastIndexAny(word, "=@")+1:]}) {
-		if path == "/dev/null" {
-			continue
-		}
-		at, v := p.screen(s, dir, path, true)
-		if at.real == "" && !slices.Contains(pathNames(path), "..") {
-			continue // not a path at all
-		}
-		if v.allowed && !program {
-			v = p.screenProtected(s, at)
-		}
-		if !v.allowed {
-			return v
-		}
-		// A word such as /api/users names no place on this machine.
-		names := pathNames(at.real)
-		if !program && !within(s.root, at.real) && !within(s.tempDir, at.real) && !p.writableOutside(s, at.real) &&
-			(len(names) < 2 || filepath.VolumeName(at.real) != "" || exists("/"+names[0])) {
-			return deny("outside_workspace", "COPILOT_ACP_ALLOW_WRITES=anywhere", "%q is outside the workspace %q. Work with the files inside.", at.real, s.root)
-		}
-	}
-	return allow("")
-}
-
-// judgeScript judges shell text that we cannot take apart, by its bare words.
-// Only an operator who allows shell syntax gets here.
-func (p *policy) judgeScript(s *scope, text string) verdict {
-	bare := strings.NewReplacer(`'`, "", `"`, "", `\`, "").Replace(text)
-	for part := range strings.FieldsFuncSeq(bare, func(r rune) bool { return strings.ContainsRune("\n;|&()`", r) }) {
-		words := strings.FieldsFunc(part, func(r rune) bool { return strings.ContainsRune(" \t<>", r) })
-		if v := p.screenDenied(words, len(words)); !v.allowed {
-			return v
-		}
-		for i, word := range words {
-			v := p.screenOperand(s, s.root, word, i == 0)
-			if v.allowed && programOf(word) == "git" {
-				v = p.screenGit(words[i+1:])
-			}
-			if !v.allowed {
-				return v
-			}
-		}
-	}
-	return verdict{allowed: true, rule: "shell_allowed", mayWrite: true}
-}
-
 // commandHelp says in a sentence which commands the scope has.
 func (p *policy) commandHelp(s *scope) string {
 	var kinds []string
-	mode := p.modeOf(s)
+	c := &chain{p: p, s: s, powershell: shellKind() == actPowerShell}
 	if p.unrestricted(s) {
 		kinds = append(kinds, "any that is not denied")
-	} else if mode != modeDeny {
-		if p.allowGit {
-			kinds = append(kinds, "read-only git")
-		}
-		if mode != modeStrict {
-			kinds = append(kinds, "version checks, ls, cat, head, tail, wc")
-		}
-		if s.tests && mode == modeStrict && s.readOnly == nil {
-			kinds = append(kinds, cmp.Or(strings.Join(p.tests, ", "), "the project's usual test commands"))
-		}
+	} else if p.modeOf(s) != modeDeny {
+		kinds = c.builtInKinds()
 	}
-	if kinds = append(kinds, p.allow...); len(kinds) == 0 || p.permission == "cancel" {
+	kinds = append(kinds, p.allow...)
+	syntax := "in chains and pipes, but with no $, loop or output to a file"
+	switch {
+	case len(kinds) == 0 || p.permission == "cancel":
 		return "Run no shell commands."
+	case p.denyChains:
+		syntax = "one at a time, without pipes, redirection or globs"
+	case p.anySyntax && p.unrestricted(s):
+		syntax = "in any syntax"
 	}
-	if p.denyChains {
-		return "Shell commands, one at a time, without pipes, redirection or globs: " + strings.Join(kinds, "; ") + "."
+	return "Shell commands, " + syntax + ": " + strings.Join(kinds, "; ") + "."
+}
+
+func (c *chain) builtInKinds() []string {
+	kinds := []string{"ls, cat, grep, find, sed -n and the like"}
+	if c.powershell {
+		kinds = []string{"ls, cat, Select-Object"}
 	}
-	return "Shell commands: " + strings.Join(kinds, "; ") + "."
+	if c.p.allowGit {
+		kinds = append(kinds, "read-only git")
+	}
+	if _, barred := c.p.writeBan(c.s); !barred && !c.powershell {
+		kinds = append(kinds, "mkdir, mv, cp, rm, touch, chmod")
+	}
+	if c.testBan().allowed {
+		for _, entry := range c.p.tests {
+			kinds = append(kinds, strings.Replace(entry, builtInTests, "the usual tests, linters and formatters", 1))
+		}
+	}
+	return kinds
 }

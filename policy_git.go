@@ -15,14 +15,24 @@ import (
 
 const (
 	// Flags that show names, counts and messages, and no line of a file.
-	gitSummaryFlags = "--stat? --numstat --shortstat --summary --compact-summary --name-only --name-status --raw --diff-filter= " +
-		"-M? --find-renames? --no-renames --no-color --color? -z --relative -s --no-patch --abbrev? "
-	gitHistoryFlags = "-0 -n= --max-count= --skip= --since= --after= --until= --before= --author= --committer= --grep= -i -E -F " +
-		"--all --branches? --tags? --remotes? --merges --no-merges --first-parent --reverse --topo-order --date-order --left-right " +
-		"--cherry-pick --ancestry-path --no-walk --full-history --sparse --oneline --graph --decorate? --no-decorate --pretty? --format= " +
-		"--date= --abbrev-commit --parents --no-notes "
-	gitPatchFlags = "-p -u --patch -U? --unified= -W --function-context -w -b --ignore-all-space --ignore-space-change --ignore-space-at-eol " +
-		"--ignore-blank-lines --word-diff? --color-words --minimal --patience --histogram --check --no-prefix --full-index -R -S= -G= "
+	gitSummaryFlags = "--stat? --numstat --shortstat --dirstat? --summary --compact-summary --name-only " +
+		"--name-status --raw --diff-filter= --stat-width= -M? --find-renames? --no-renames --no-color --color? -z " +
+		"--relative -s --no-patch --abbrev? --no-abbrev "
+	gitFormatFlags = "-0 -n= --max-count= --oneline --decorate? --no-decorate --pretty? --format= --date= " +
+		"--relative-date --abbrev-commit --no-color --color? --since= --until= --grep= "
+	// gitRefFlags stand for revisions, so their order matters.
+	gitRefFlags     = "--not --all --branches? --tags? --remotes? "
+	gitHistoryFlags = gitFormatFlags + gitRefFlags + "--skip= --after= --before= --author= --committer= -i -E -F " +
+		"--regexp-ignore-case --all-match --invert-grep --merges --no-merges --first-parent --reverse --topo-order " +
+		"--date-order --left-right --left-only --right-only --cherry --cherry-pick --cherry-mark --boundary --source " +
+		"--ancestry-path --no-walk --full-history --sparse --simplify-by-decoration --graph --parents --no-notes "
+	gitPatchFlags = "-p -u --patch -U? --unified= -W --function-context -w -b --ignore-all-space " +
+		"--ignore-space-change --ignore-space-at-eol --ignore-cr-at-eol --ignore-blank-lines --word-diff? " +
+		"--word-diff-regex= --color-words? --color-moved? --color-moved-ws= --no-color-moved --ws-error-highlight= " +
+		"--minimal --patience --histogram --diff-algorithm= --inter-hunk-context= --check --no-prefix --src-prefix= " +
+		"--dst-prefix= --full-index --patch-with-stat -R -S= -G= --pickaxe-regex --cc "
+	gitListFlags = "-l --list -i --no-color --color? --sort= --contains= --no-contains= --points-at= --merged? " +
+		"--no-merged? "
 
 	gitNoPrograms = "--no-ext-diff --no-textconv --submodule=short"
 )
@@ -39,51 +49,82 @@ type gitCall struct {
 // gitRevision is a revision or a range, or a file in one. The index has no name.
 type gitRevision struct{ name, file string }
 
+// gitOperands is what a command's operands are.
+type gitOperands int
+
+const (
+	gitEither    gitOperands = iota // revisions, then paths
+	gitPathspecs                    // paths or patterns of them
+	gitRefs                         // revisions, of which it prints no content
+	gitNames                        // refs or paths that it does not open
+)
+
 type gitCommand struct {
-	flags string // as for parseArguments
-	added string // flags that we always pass
-	// prints says that it can print lines of files.
-	prints bool
-	// Its operands are all paths or patterns, or all revisions; else they may be either.
-	names, revisions bool
+	operands gitOperands
+	prints   bool   // it can print lines of files
+	added    string // flags that we always pass
+	flags    string // as for parseArguments
 }
+
+var gitCommands = map[string]gitCommand{
+	"status": {gitPathspecs, false, "",
+		"-s --short -b --branch --long --porcelain? -u? --untracked-files? --ignored? --show-stash --no-renames -z"},
+	"diff": {gitEither, true, gitNoPrograms,
+		gitSummaryFlags + gitPatchFlags + "--cached --staged --merge-base --quiet --exit-code"},
+	"diff-tree": {gitEither, true, gitNoPrograms,
+		gitSummaryFlags + gitPatchFlags + "-r -t --root --no-commit-id --pretty? --format="},
+	"log":  gitLog,
+	"show": gitLog,
+	"blame": {gitEither, true, "--no-textconv --no-ignore-revs-file",
+		"-L= -w -s -e -l -n -f --porcelain --line-porcelain --date= --show-email"},
+	"grep": {gitEither, true, "--no-textconv --no-recurse-submodules",
+		"-e= -r -n -i -w -v -l -L -c -h -H -o -q -I -E -F -P -W -p -A= -B= -C= --line-number --ignore-case " +
+			"--word-regexp --count --files-with-matches --name-only --fixed-strings --extended-regexp --cached " +
+			"--untracked --no-color --color? --heading --break --full-name"},
+	"ls-files": {gitPathspecs, false, "", "-c --cached -m --modified -d --deleted -o --others -u --unmerged " +
+		"-i --ignored -s --stage --exclude-standard --directory --full-name --error-unmatch -z"},
+	"ls-tree": {gitEither, false, "", "-r -d -t -l --long --name-only --full-name -z"},
+	"rev-parse": {gitRefs, false, "", "--show-toplevel --show-prefix --is-inside-work-tree --git-dir " +
+		"--git-common-dir --abbrev-ref --symbolic-full-name --short? --verify -q --quiet"},
+	"rev-list":    {gitEither, false, "", gitHistoryFlags + "--count"},
+	"shortlog":    {gitEither, false, "", "-n -s -e --summary --numbered " + gitHistoryFlags},
+	"merge-base":  {gitRefs, false, "", "--all --is-ancestor --fork-point"},
+	"describe":    {gitRefs, false, "", "--tags --always --all --long --contains --exact-match --abbrev? --match="},
+	"reflog show": {gitRefs, false, "--no-show-signature", gitFormatFlags + "--all"},
+	"stash list":  {gitRefs, false, "--no-show-signature", gitFormatFlags},
+	"branch": {gitNames, false, "",
+		gitListFlags + "-a --all -r --remotes -v --verbose --show-current --format="},
+	"tag":           {gitNames, false, "", gitListFlags + "-n?"},
+	"show-ref":      {gitNames, false, "", "--head --heads --tags --verify -q --quiet -d -s --hash"},
+	"worktree list": {gitNames, false, "", "--porcelain -v"},
+	"check-ignore":  {gitNames, false, "", "-v --verbose -q --quiet -n --non-matching --no-index"},
+}
+
+var gitLog = gitCommand{gitEither, true, gitNoPrograms + " --no-show-signature",
+	gitSummaryFlags + gitHistoryFlags + gitPatchFlags + "--follow --quiet"}
 
 func gitCommandFor(name string) (gitCommand, bool) {
-	switch name {
-	case "status":
-		return gitCommand{flags: "-s --short -b --branch --long --porcelain? -u? --untracked-files? --ignored? --show-stash --no-renames -z", names: true}, true
-	case "diff":
-		return gitCommand{flags: gitSummaryFlags + gitPatchFlags + "--cached --staged --merge-base --quiet --exit-code", added: gitNoPrograms, prints: true}, true
-	case "log", "show":
-		return gitCommand{flags: gitSummaryFlags + gitHistoryFlags + gitPatchFlags + "--follow --quiet", added: gitNoPrograms + " --no-show-signature", prints: true}, true
-	case "blame":
-		return gitCommand{flags: "-L= -w -s -e -l -n -f --porcelain --line-porcelain --date= --show-email", added: "--no-textconv --no-ignore-revs-file", prints: true}, true
-	case "grep":
-		return gitCommand{flags: "-e= -r -n -i -w -v -l -L -c -h -H -o -I -E -F -P -W -p -A= -B= -C= --line-number --ignore-case --word-regexp --count " +
-			"--files-with-matches --name-only --fixed-strings --extended-regexp --cached --untracked --no-color --heading --break",
-			added: "--no-textconv --no-recurse-submodules", prints: true}, true
-	case "branch":
-		return gitCommand{flags: "-a --all -r --remotes -v --verbose -l --list --show-current --no-color --sort= --format= --contains= --merged? --no-merged?", names: true}, true
-	case "ls-files":
-		return gitCommand{flags: "-c --cached -m --modified -d --deleted -o --others -u --unmerged -i --ignored -s --stage --exclude-standard --full-name --error-unmatch -z", names: true}, true
-	case "ls-tree":
-		return gitCommand{flags: "-r -d -t -l --long --name-only --full-name -z"}, true
-	case "rev-parse":
-		return gitCommand{flags: "--show-toplevel --show-prefix --is-inside-work-tree --git-dir --abbrev-ref --symbolic-full-name --short? --verify -q --quiet", revisions: true}, true
-	case "rev-list":
-		return gitCommand{flags: gitHistoryFlags + "--count"}, true
-	case "shortlog":
-		return gitCommand{flags: strings.Replace(gitHistoryFlags, "-n= ", "-n -s -e ", 1) + "--summary --numbered"}, true
-	case "merge-base":
-		return gitCommand{flags: "--all --is-ancestor --fork-point", revisions: true}, true
-	case "describe":
-		return gitCommand{flags: "--tags --always --all --long --contains --exact-match --abbrev? --match=", revisions: true}, true
-	}
-	return gitCommand{}, false
+	command, ok := gitCommands[name]
+	return command, ok
 }
 
-var defaultGitPrefixes = []string{"git status", "git diff", "git log", "git show", "git blame", "git grep", "git branch", "git ls-files",
-	"git ls-tree", "git rev-parse", "git rev-list", "git shortlog", "git merge-base", "git describe"}
+var defaultGitPrefixes = func() (prefixes []string) {
+	for _, name := range sortedKeys(gitCommands) {
+		prefixes = append(prefixes, "git "+name)
+	}
+	return prefixes
+}()
+
+// cutGitCommand returns the name of a command, which may be two words, and the words after it.
+func cutGitCommand(words []string) (name string, rest []string) {
+	if len(words) > 1 && gitCommands[words[0]+" "+words[1]].flags != "" {
+		return words[0] + " " + words[1], words[2:]
+	}
+	if words[0] == "reflog" && (len(words) == 1 || !among("expire delete drop exists list write", words[1])) {
+		return "reflog show", words[1:]
+	}
+	return words[0], words[1:]
+}
 
 // judgeGit reports known as false for what is not read-only git.
 func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool) (v verdict, known bool) {
@@ -104,20 +145,23 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 	if len(rest) == 0 {
 		return v, false
 	}
-	name, call := rest[0], &gitCall{dir: dir, args: rest}
-	allowed := verdict{allowed: true, rule: "read_only_git", steps: []step{{words: words, git: call}}}
 	if v := s.managed.screenWords(append([]string{"git"}, rest...)); !v.allowed {
 		return v, true
 	}
+	call := &gitCall{dir: dir, args: rest}
+	allowed := verdict{allowed: true, rule: "read_only_git", steps: []step{{words: words, git: call}}}
+	open, isListed := listed(p.gitPrefixes, step{words: words}, powershell)
+	name, given := cutGitCommand(rest)
 	command, ok := gitCommandFor(name)
 	if !ok {
-		// With no table of its flags, an operator's entry must match exactly.
-		return allowed, listed(p.gitPrefixes, []step{{words: words}}, powershell)
+		// With no table of its flags, it takes an operator's entry.
+		return allowed, isListed && (!open || p.screenGit(rest).allowed)
 	}
 	added := strings.Fields(command.added)
-	given := slices.DeleteFunc(slices.Clone(rest[1:]), func(word string) bool { return slices.Contains(added, word) })
-	if !slices.ContainsFunc(p.gitPrefixes, func(prefix string) bool {
-		_, ok := hasWords(append([]string{"git", name}, given...), prefix)
+	given = slices.DeleteFunc(slices.Clone(given), func(word string) bool { return slices.Contains(added, word) })
+	spelled := slices.Concat([]string{"git"}, strings.Fields(name), given)
+	if !isListed && !slices.ContainsFunc(p.gitPrefixes, func(prefix string) bool {
+		_, ok := hasWords(spelled, strings.TrimSuffix(prefix, " *"))
 		return ok
 	}) {
 		return v, false
@@ -126,17 +170,21 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 	if err == nil {
 		err = checkGitFlags(name, &command, &args)
 	}
+	if err != nil && isListed && !open && !command.prints && p.screenGit(rest).allowed {
+		return allowed, true // the operator has named these very flags
+	}
 	if err != nil {
 		// Where all is allowed, only what could print a secret is still refused.
-		return denyFlag(err), !p.unrestricted(s) || p.denySecrets && name != "branch"
+		return denyFlag(err), !p.unrestricted(s) || p.denySecrets && command.operands != gitNames
 	}
 	top, bare := findRepo(dir)
 	if bare || top == "" && (command.prints || name == "diff") { // there, git diff compares any two files
 		return deny("command_not_allowed", "", "%q is not in a git work tree. Use your file tools.", dir), true
 	}
-	call.args, call.prints = slices.Concat([]string{name}, added, args.flags), command.prints
-	if name == "branch" {
-		call.args = append(call.args, args.operands...)
+	keepRefOrder(&args)
+	call.args, call.prints = slices.Concat(strings.Fields(name), added, args.flags), command.prints
+	if command.operands == gitNames {
+		call.args = arguments{flags: call.args[1:]}.spell(call.args[0], slices.Concat(args.operands, args.paths))
 		return allowed, true
 	}
 	paths, v := p.gitRevisions(s, call, command, args)
@@ -151,20 +199,23 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 
 // checkGitFlags applies the rules that concern more than one word.
 func checkGitFlags(name string, command *gitCommand, args *arguments) error {
-	if slices.ContainsFunc(args.flags, func(flag string) bool {
-		return (strings.HasPrefix(flag, "--format") || strings.HasPrefix(flag, "--pretty")) &&
-			(strings.Contains(strings.NewReplacer("%+", "%", "%-", "%", "% ", "%").Replace(flag), "%G") || strings.Contains(flag, "signature"))
-	}) {
-		return errors.New("a signature in the format would run gpg")
+	for _, format := range slices.Concat(args.values("--format"), args.values("--pretty"), args.values("--sort")) {
+		bare := strings.NewReplacer("%+", "%", "%-", "%", "% ", "%").Replace(format)
+		if strings.Contains(bare, "%G") || strings.Contains(format, "signature") {
+			return errors.New("a signature in the format would run gpg")
+		}
 	}
-	summary := name == "log" || name == "diff" && args.hasAny("--stat", "--numstat", "--shortstat", "--name-only", "--name-status")
+	summary := name == "log" || name == "diff-tree" ||
+		name == "diff" && args.hasAny("--stat", "--numstat", "--shortstat", "--name-only", "--name-status")
 	if summary && !args.hasAny(strings.Fields(strings.NewReplacer("=", "", "?", "").Replace(gitPatchFlags))...) {
 		command.prints = false
 	}
 	if name == "grep" && !args.hasAny("-e") && args.operands == nil && len(args.paths) > 0 { // git grep -- PATTERN
 		args.operands, args.paths = args.paths[:1], args.paths[1:]
 	}
-	merged := slices.IndexFunc(args.flags, func(flag string) bool { return flag == "--merged" || flag == "--no-merged" })
+	merged := slices.IndexFunc(args.flags, func(flag string) bool { return among("--merged --no-merged", flag) })
+	allRefs := args.hasAny("--all", "--branches", "--tags", "--remotes")
+	lists := args.hasAny("--list", "--contains", "--merged", "--no-merged") || name == "tag" && args.hasAny("-l")
 	switch {
 	case merged >= 0: // it takes the next word, and we reorder the words
 		commit := "HEAD"
@@ -172,14 +223,14 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 			commit, args.operands = args.operands[0], args.operands[1:]
 		}
 		args.flags[merged] += "=" + commit
-	case name == "shortlog" && args.operands == nil && !args.hasAny("--all", "--branches", "--tags", "--remotes"):
+	case name == "shortlog" && args.operands == nil && !allRefs:
 		args.operands = []string{"HEAD"} // or it would read its input
-	case name == "show" && args.hasAny("--all", "--branches", "--tags", "--remotes"):
+	case name == "show" && allRefs:
 		return errors.New("a ref can name a secret file's content, so git show takes single revisions")
 	case command.prints && args.hasAny("--follow"):
 		return errors.New("the flag --follow could lead into a secret file")
-	case name == "branch" && len(args.operands)+len(args.paths) > 0 && !args.hasAny("--list", "--contains", "--merged", "--no-merged"):
-		return errors.New("a name without --list would create a branch")
+	case among("branch tag", name) && len(args.operands)+len(args.paths) > 0 && !lists:
+		return fmt.Errorf("a name without --list would create a %s", name)
 	case name == "grep" && !args.hasAny("-e") && len(args.operands) > 0 && args.operands[0] != "":
 		args.flags, args.operands = append(args.flags, "-e"+args.operands[0]), args.operands[1:]
 	case name == "grep" && !args.hasAny("-e"):
@@ -188,12 +239,30 @@ func checkGitFlags(name string, command *gitCommand, args *arguments) error {
 	return nil
 }
 
+// keepRefOrder puts --not, and the flags that it can turn around, back among the operands.
+func keepRefOrder(args *arguments) {
+	if !args.hasAny("--not") {
+		return
+	}
+	for i, name := range slices.Backward(args.names) {
+		if _, ok := flagForm(gitRefFlags, name); ok {
+			args.operands = slices.Insert(args.operands, args.places[i], args.flags[i])
+			args.flags = slices.Delete(args.flags, i, i+1)
+		}
+	}
+}
+
 // gitRevisions puts the revisions among the operands into call, and returns the paths.
 func (p *policy) gitRevisions(s *scope, call *gitCall, command gitCommand, args arguments) ([]string, verdict) {
 	var paths []string
 	top := repoTop(call.dir)
 	for _, operand := range args.operands {
-		if command.names || !command.revisions && args.paths == nil && looksLikePath(call.dir, operand) {
+		if strings.HasPrefix(operand, "--") { // from keepRefOrder
+			call.revisions = append(call.revisions, gitRevision{name: operand})
+			continue
+		}
+		either := command.operands == gitEither && args.paths == nil
+		if command.operands == gitPathspecs || either && looksLikePath(call.dir, operand) {
 			paths = append(paths, operand)
 			continue
 		}
@@ -202,7 +271,7 @@ func (p *policy) gitRevisions(s *scope, call *gitCall, command gitCommand, args 
 		if operand == "" || !plainRevision(revision) || named && (!takesFile || strings.Contains(file, ":")) {
 			return nil, denyFlag(fmt.Errorf("%q is not a plain revision; paths go after --", operand))
 		}
-		if command.revisions { // it is about names, and prints nothing of a file
+		if command.operands == gitRefs {
 			call.args = append(call.args, operand)
 			continue
 		}
@@ -265,7 +334,7 @@ func (p *policy) gitPaths(s *scope, call *gitCall, paths []string) verdict {
 			call.paths = []string{"."}
 		} else if call.paths == nil {
 			call.paths = []string{gitWholeScope(s, top, call.dir)}
-			if name != "diff" {
+			if name == "log" || name == "show" {
 				call.args = append(call.args, "--full-history", "--sparse") // or the paths would drop commits
 			}
 		}
@@ -319,7 +388,8 @@ func (r *secretRule) pathspecs(top string, templates []string) []string {
 	}
 	for _, name := range templates {
 		wild := r.wildPart(name)
-		if r.endsAt([]string{name}) && r.isTemplate(name) && strings.Trim(wild, strings.ToLower(base64Digits)+"._-") == "" {
+		plain := strings.Trim(wild, strings.ToLower(base64Digits)+"._-") == ""
+		if r.endsAt([]string{name}) && r.isTemplate(name) && plain {
 			spared = append(spared, wild)
 		}
 	}
@@ -365,14 +435,17 @@ func (p *policy) screenGit(words []string) verdict {
 		return denyFlag(fmt.Errorf("the flag %s before git's command could run anything", words[0]))
 	}
 	command, _ := gitCommandFor(words[0])
-	prints := command.prints || slices.Contains(strings.Fields("archive annotate bundle cat-file checkout-index config credential diff-files diff-index "+
-		"diff-tree difftool fast-export format-patch merge-tree range-diff remote unpack-file var whatchanged"), words[0])
-	verbose := slices.Contains(strings.Fields("add checkout commit reflog reset restore stash status"), words[0]) &&
+	prints := command.prints || among("archive annotate bundle cat-file checkout-index config credential diff-files "+
+		"diff-index difftool fast-export format-patch merge-tree range-diff remote unpack-file var "+
+		"whatchanged", words[0])
+	verbose := among("add checkout commit reflog reset restore stash status", words[0]) &&
 		slices.ContainsFunc(words[1:], func(w string) bool {
-			return w == "show" || w == "-p" || strings.HasPrefix(w, "-v") || strings.HasPrefix(w, "--pa") || strings.HasPrefix(w, "--v")
+			return among("show -p", w) || strings.HasPrefix(w, "-v") || strings.HasPrefix(w, "--pa") ||
+				strings.HasPrefix(w, "--v")
 		})
 	if p.denySecrets && (prints || verbose) {
-		return deny("secret_path", "", "Used this way, git %s could print a secret file. Run a plain git diff, log or show on its own.", words[0])
+		return deny("secret_path", "",
+			"Used this way, git %s could print a secret file. Run a plain git diff, log or show on its own.", words[0])
 	}
 	return allow("")
 }

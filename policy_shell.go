@@ -1,135 +1,237 @@
-// Reading a command line. Only plain words, quotes and chain operators are
-// understood, and what runs is written anew from the words that were judged.
+// The grammar of a command line: words, quotes, globs, variables set for one
+// command, redirects and the operators of a chain. What runs is written anew from
+// the steps that were judged, so the shell has nothing left to expand.
 
 package main
 
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
+	"unicode/utf8"
 )
 
 // step is one simple command, and the operator that joins it to the next.
 type step struct {
-	words []string
-	op    string
-	git   *gitCall // set if the bridge is to run it
+	env       []string // NAME=value, before the words
+	words     []string
+	globs     map[int]string // the patterns of the words that have unquoted wildcards
+	redirects []redirect
+	op        string
+
+	git    *gitCall // set if the bridge is to run it
+	via    []string // the words that put it inside Codex's sandbox
+	orExit bool     // nothing more runs if it fails
 }
 
+// redirect has no file if it joins two streams, as 2>&1 does.
+type redirect struct{ op, file string }
+
+const nullDevice = "/dev/null"
+
+func (r redirect) writes() bool { return r.op != "<" && r.file != "" && r.file != nullDevice }
+
+// lazyPattern compiles at first use, since the hook starts this program for each tool call.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+var (
+	operatorStart      = lazyPattern(`^(&&|\|\||;|\||\r?\n)`)
+	gapStart           = lazyPattern(`^([ \t]|\\\r?\n)*(#[^\n]*)?`)
+	assignmentStart    = lazyPattern(`^[A-Za-z_]\w*=`)
+	redirectStart      = lazyPattern(`^([12]?>&[12]\b|[12&]?>>?|<)`)
+	powerRedirectStart = lazyPattern(`^(2>&1|2?> ?\$null)\b`)
+
+	shellKeywords = strings.Fields("! [[ { } case coproc do done elif else esac fi for function if select then time " +
+		"until while")
+)
+
 func splitCommand(text string, powershell bool) ([]step, error) {
-	text = strings.Trim(text, " \t\r\n")
-	if strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
-		return nil, errors.New("it has a second line or a control character")
-	}
 	// PowerShell takes typographic quotes for quotes, and passes these on to
 	// programs and to npm.cmd's interpreter unescaped.
-	if powershell && strings.ContainsAny(text, "‘’‚‛“”„%") {
-		return nil, errors.New("it has a % or a typographic quote")
+	if powershell && (strings.ContainsAny(text, "‘’‚‛“”„%") || strings.Contains(text, "\\\n")) {
+		return nil, errors.New("it has a %, a typographic quote or a line that ends in a backslash")
 	}
-	steps := []step{{}}
-	for text != "" {
-		last := &steps[len(steps)-1]
-		if i := slices.IndexFunc(chainOperators, func(op string) bool { return strings.HasPrefix(text, op) }); i >= 0 {
-			if len(last.words) == 0 {
-				return nil, fmt.Errorf("it has a stray %s", chainOperators[i])
-			}
-			last.op = chainOperators[i]
-			text, steps = text[len(last.op):], append(steps, step{})
-		} else {
-			word, rest, err := cutWord(text, powershell)
-			switch {
-			case err != nil:
-				return nil, err
-			case len(last.words) == 0 && strings.Contains(word, "="):
-				return nil, errors.New("it sets a variable")
-			case powershell && (word == "" || strings.ContainsAny(word, `"&|<>`) || strings.HasSuffix(word, `\`) && strings.Contains(word, " ")):
-				return nil, errors.New("PowerShell would not pass a word on as it is")
-			}
-			last.words, text = append(last.words, word), rest
+	var steps []step
+	var current step
+	for text = strings.TrimRight(text, " \t\r\n") + "\n"; text != ""; {
+		text = text[len(gapStart().FindString(text)):]
+		op := operatorStart().FindString(text)
+		var err error
+		switch {
+		case op == "":
+			text, err = current.take(text, powershell)
+		case current.words != nil:
+			current.op = strings.NewReplacer("\r", "", "\n", ";").Replace(op)
+			steps, current = append(steps, current), step{}
+		case current.env != nil:
+			err = errors.New("it sets a variable")
+		case current.redirects != nil || !strings.HasSuffix(op, "\n"):
+			err = fmt.Errorf("no command stands before %q", op)
 		}
-		text = strings.TrimLeft(text, " \t")
+		if err != nil {
+			return nil, err
+		}
+		text = text[len(op):]
 	}
-	if len(steps[len(steps)-1].words) == 0 {
+	if len(steps) == 0 || steps[len(steps)-1].op != ";" {
 		return nil, errors.New("it is empty or ends in an operator")
 	}
+	steps[len(steps)-1].op = ""
 	return steps, nil
 }
 
-var chainOperators = []string{"&&", "||", ";", "|"}
+// take adds the word or the redirect at the start of text to the step.
+func (s *step) take(text string, powershell bool) (rest string, err error) {
+	op := redirectStart().FindString(text)
+	if powershell {
+		op = powerRedirectStart().FindString(text)
+	}
+	if op != "" && (powershell || strings.Contains(op, ">&")) {
+		s.redirects = append(s.redirects, redirect{op: op})
+		return text[len(op):], nil
+	}
+	word, glob, rest, err := cutWord(strings.TrimLeft(text[len(op):], " \t"), powershell)
+	switch {
+	case strings.HasPrefix(text, "<<"):
+		return "", errors.New("it has a here-document")
+	case err != nil:
+		return "", err
+	case strings.ContainsFunc(word, isUnspeakable):
+		return "", errors.New("a word holds a line break or a control character")
+	case powershell && !passesPowerShell(word):
+		return "", errors.New("PowerShell would not pass a word on as it is")
+	case op != "" && (glob != "" || word == ""):
+		return "", fmt.Errorf("no plain file name follows %s", op)
+	case op != "":
+		s.redirects = append(s.redirects, redirect{op, word})
+	case s.words == nil && !powershell && assignmentStart().MatchString(text):
+		s.env = append(s.env, word)
+	case s.words == nil && (strings.Contains(word, "=") || glob != "" && word != "["):
+		return "", fmt.Errorf("%q is not the name of a program", word)
+	case s.words == nil && slices.Contains(shellKeywords, word):
+		return "", fmt.Errorf("it has the keyword %s", word)
+	default:
+		s.addWord(word, glob)
+	}
+	return rest, nil
+}
 
-// cutWord reads the word at the start of text.
-func cutWord(text string, powershell bool) (word, rest string, err error) {
-	var b strings.Builder
+func (s *step) addWord(word, glob string) {
+	if glob != "" && word != "[" {
+		if s.globs == nil {
+			s.globs = map[int]string{}
+		}
+		s.globs[len(s.words)] = glob
+	}
+	s.words = append(s.words, word)
+}
+
+// isUnspeakable is true of what would not reach the shell as it is.
+func isUnspeakable(r rune) bool { return r == utf8.RuneError || r != '\t' && unicode.IsControl(r) }
+
+func passesPowerShell(word string) bool {
+	endsQuoted := strings.HasSuffix(word, `\`) && strings.Contains(word, " ")
+	return word != "" && !strings.ContainsAny(word, `"&|<>`) && !endsQuoted
+}
+
+// cutWord reads the word at the start of text. glob is its pattern, if it has an
+// unquoted wildcard.
+func cutWord(text string, powershell bool) (word, glob, rest string, err error) {
+	var plain, pattern strings.Builder
+	literal := func(c byte) {
+		if strings.IndexByte(`*?[]\!^`, c) >= 0 {
+			pattern.WriteByte('\\')
+		}
+		plain.WriteByte(c)
+		pattern.WriteByte(c)
+	}
 	var quote byte
-	brace, i := len(text), 0 // where the first unquoted { is
-	for ; i < len(text) && (quote != 0 || !strings.Contains(" \t;|&", text[i:i+1])); i++ {
-		c := text[i]
+	wild, brace, i := false, len(text), 0 // brace is where the first unquoted { is
+	for ; i < len(text) && (quote != 0 || strings.IndexByte(" \t\r\n;|&<>", text[i]) < 0); i++ {
+		c, next := text[i], text[i+1:min(i+2, len(text))]
 		switch {
+		case quote != 0 && c == quote && powershell && next == string(c): // doubled, it stands for itself
+			literal(c)
+			i++
 		case quote != 0 && c == quote:
-			if quote = 0; powershell && i+1 < len(text) && text[i+1] == c {
-				quote = c // doubled, it stands for itself
-				b.WriteByte(c)
-				i++
-			}
+			quote = 0
 		case quote == '\'':
-			b.WriteByte(c)
+			literal(c)
+		case c == '$' && quote == '"' && !powershell && strings.Contains(`"|)\ /`, next): // as in "^end$"
+			literal(c)
 		case c == '$' || c == '`':
-			return "", "", fmt.Errorf("it has the substitution %c", c)
-		case c == '\\' && !powershell:
-			if i+1 == len(text) {
-				return "", "", errors.New("it ends in a backslash")
-			}
-			if quote == 0 || strings.Contains("$`\"\\", text[i+1:i+2]) {
+			return "", "", "", fmt.Errorf("it has the substitution %c", c)
+		case c == '\\' && !powershell && next == "\n":
+			i++
+		case c == '\\' && !powershell && next != "":
+			if quote == 0 || strings.Contains("$`\"\\", next) {
 				i++
 			}
-			b.WriteByte(text[i])
+			literal(text[i])
 		case quote != 0:
-			b.WriteByte(c)
+			literal(c)
 		case c == '\'' || c == '"':
 			quote = c
-		case strings.Contains("<>()!*?[", text[i:i+1]), c == '#' && i == 0, c == '~' && (i == 0 || text[i-1] == '=' || text[i-1] == ':'):
-			return "", "", fmt.Errorf("it has an unquoted %c", c)
+		case c == '(' || c == ')', c == '#' && i == 0, powershell && strings.IndexByte("!*?[", c) >= 0,
+			c == '~' && (i == 0 || text[i-1] == '=' || text[i-1] == ':'):
+			return "", "", "", fmt.Errorf("it has an unquoted %c", c)
 		default:
 			if c == '{' {
 				brace = min(brace, i)
 			}
-			b.WriteByte(c)
+			wild = wild || strings.IndexByte("*?[", c) >= 0
+			plain.WriteByte(c)
+			pattern.WriteByte(c)
 		}
 	}
-	braced := text[min(brace, i):i]
-	switch braced = braced[:strings.LastIndex(braced, "}")+1]; {
+	braced, rest := text[min(brace, i):i], text[i:]
+	braced = braced[:strings.LastIndex(braced, "}")+1]
+	switch {
 	case quote != 0:
-		return "", "", errors.New("a quote is not closed")
-	case i == 0:
-		return "", "", errors.New("it has an unquoted &")
+		return "", "", "", errors.New("a quote is not closed")
+	case rest == "":
+		return "", "", "", errors.New("it ends in a backslash")
+	case i == 0 || strings.IndexAny(rest, "<>") == 0 && strings.Trim(text[:i], "0123456789") == "":
+		return "", "", "", fmt.Errorf("it has an unquoted %q", rest[:1])
 	case strings.Contains(braced, ",") || strings.Contains(braced, ".."):
-		return "", "", errors.New("it has an unquoted {")
+		return "", "", "", errors.New("it has an unquoted {")
+	case wild:
+		glob = pattern.String()
 	}
-	return b.String(), text[i:], nil
+	return plain.String(), glob, rest, nil
 }
 
-// joinCommand is the inverse of splitCommand.
+// joinCommand is the inverse of splitCommand, but that it quotes globs.
 func joinCommand(steps []step, powershell bool) string {
 	var parts []string
 	for _, s := range steps {
 		if powershell && s.git != nil {
 			parts = append(parts, "&") // the relay's path may need quotes, which would make it a string
 		}
-		for i, word := range s.words {
-			plain := word != "" && !strings.ContainsFunc(word, func(r rune) bool {
-				return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-./=:", r)
-			})
-			switch {
-			// PowerShell splits a bare -Dtest=a.b at the dot.
-			case plain && !(powershell && i > 0 && word[0] == '-' && strings.ContainsAny(word, ".:")):
-				parts = append(parts, word)
-			case powershell:
-				parts = append(parts, "'"+strings.ReplaceAll(word, "'", "''")+"'")
-			default:
-				parts = append(parts, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
+		for _, word := range s.via {
+			parts = append(parts, quoteWord(word, powershell))
+		}
+		for _, setting := range s.env {
+			name, value, _ := strings.Cut(setting, "=")
+			parts = append(parts, name+"="+quoteWord(value, powershell))
+		}
+		for _, word := range s.words {
+			parts = append(parts, quoteWord(word, powershell))
+		}
+		for _, r := range s.redirects {
+			if r.file != "" {
+				r.op += quoteWord(r.file, powershell)
 			}
+			parts = append(parts, r.op)
+		}
+		if s.orExit {
+			parts = append(parts, "|| exit")
 		}
 		if s.op != "" {
 			parts = append(parts, s.op)
@@ -138,77 +240,45 @@ func joinCommand(steps []step, powershell bool) string {
 	return strings.Join(parts, " ")
 }
 
-// arguments are a program's words, sorted by a list of known flags.
-type arguments struct {
-	flags    []string // each as one word, with its value attached
-	names    []string // the same flags without their values
-	operands []string
-	paths    []string // what followed "--"
+func quoteWord(word string, powershell bool) string {
+	plain := word != "" && strings.Trim(word, base64Digits+"_-.=:") == ""
+	switch {
+	// PowerShell splits a bare -Dtest=a.b at the dot.
+	case plain && !(powershell && word[0] == '-' && strings.ContainsAny(word, ".:")):
+		return word
+	case powershell:
+		return "'" + strings.ReplaceAll(word, "'", "''") + "'"
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// parseArguments accepts only the flags in known, separated by spaces. There
-// "-n=" needs a value, "--stat?" may have one attached, and "-0" stands for any
-// number. A list of bad flags would miss abbreviations and bundles.
-func parseArguments(words []string, known string) (arguments, error) {
-	var a arguments
-	has := func(flag string) bool { return strings.Contains(" "+known+" ", " "+flag+" ") }
-	for i := 0; i < len(words); i++ {
-		word := words[i]
-		if word == "--" && !has("--") {
-			a.paths = words[i+1:]
-			break
+// guessSteps is for text that splitCommand refuses. It drops all quoting, so it
+// finds more commands and words than there are.
+func guessSteps(text string) []step {
+	var steps []step
+	bare := strings.NewReplacer(`'`, "", `"`, "", `\`, "", "2>&1", " ", ">&2", " ").Replace(text)
+	for part := range strings.FieldsFuncSeq(bare, func(r rune) bool { return strings.ContainsRune("\n;|&()`", r) }) {
+		st := step{words: strings.FieldsFunc(part, func(r rune) bool { return strings.ContainsRune(" \t<>", r) })}
+		for _, after := range strings.Split(part, ">")[1:] {
+			file, _, _ := strings.Cut(strings.TrimSpace(after), " ")
+			st.redirects = append(st.redirects, redirect{">", file})
 		}
-		if !strings.HasPrefix(word, "-") {
-			a.operands = append(a.operands, word)
-			continue
-		}
-		if has("-0") && word != "-" && strings.Trim(word[1:], "0123456789") == "" {
-			a.flags, a.names = append(a.flags, word), append(a.names, "-0")
-			continue
-		}
-		for word != "" {
-			name, value, attached := strings.Cut(word, "=")
-			joint, rest := "=", ""
-			if long := len(name) > 2 && (name[1] == '-' || has(name) || has(name+"=")); !long && len(word) > 1 {
-				name, value, joint = word[:2], word[2:], ""
-				if attached = value != ""; attached && has(name) {
-					rest, attached = "-"+value, false // a bundle
-				}
-			}
-			switch {
-			case strings.ContainsAny(name, " ?=") || strings.HasPrefix(rest, "--"):
-				return a, fmt.Errorf("the flag %s is not known to be safe", words[i])
-			case !attached && (has(name) || has(name+"?")):
-				a.flags = append(a.flags, name)
-			case attached && (has(name+"=") || has(name+"?")):
-				a.flags = append(a.flags, name+joint+value)
-			case !has(name + "="):
-				return a, fmt.Errorf("the flag %s is not known to be safe", name)
-			case i+1 == len(words) || words[i+1] == "" || words[i+1][0] == '-':
-				return a, fmt.Errorf("the flag %s needs its value attached", name)
-			default:
-				i++
-				a.flags = append(a.flags, name+joint+words[i])
-			}
-			a.names, word = append(a.names, name), rest
+		if len(st.words) > 0 {
+			steps = append(steps, st)
 		}
 	}
-	return a, nil
-}
-
-func (a arguments) hasAny(names ...string) bool {
-	return slices.ContainsFunc(a.names, func(name string) bool { return slices.Contains(names, name) })
+	return steps
 }
 
 // unsetCommand returns what takes the variables from the command that follows it.
 func unsetCommand(names []string, powershell bool) string {
-	var words []string
+	var text strings.Builder
 	for _, name := range names {
 		if powershell {
-			words = append(words, joinCommand([]step{{words: []string{"Remove-Item", "-LiteralPath", "Env:" + name}}}, true))
+			fmt.Fprintf(&text, "Remove-Item -LiteralPath %s; ", quoteWord("Env:"+name, true))
 		} else {
-			words = append(words, joinCommand([]step{{words: []string{"unset", name}}}, false))
+			fmt.Fprintf(&text, "unset %s; ", quoteWord(name, false))
 		}
 	}
-	return strings.Join(append(words, ""), "; ")
+	return text.String()
 }

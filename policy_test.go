@@ -43,9 +43,10 @@ func TestApprovalModes(t *testing.T) {
 		{action{actShell, "node scripts/safe.js more"}, "---y", "----"},
 		{action{actShell, "git status"}, "-yyy", "-yyy"},
 		{action{actShell, "go test ./pkg -run TestX"}, "-y-y", "----"},
-		{action{actShell, "node --version"}, "--yy", "--yy"},
-		{action{actShell, "cat a.txt"}, "--yy", "--yy"},
-		{action{actShell, "touch b"}, "---y", "----"},
+		{action{actShell, "node --version"}, "-yyy", "--yy"},
+		{action{actShell, "cat a.txt"}, "-yyy", "-yyy"},
+		{action{actShell, "touch b"}, "-y-y", "----"},
+		{action{actShell, "ln a.txt b"}, "---y", "----"},
 		{action{actShell, "npm install"}, "----", "----"},
 		{action{actOutside, "github-mcp-server-get_file_contents"}, "-yyy", "-yyy"},
 		{action{actOutside, "github-mcp-server-create_issue"}, "---y", "----"},
@@ -71,6 +72,7 @@ func TestPolicySettings(t *testing.T) {
 	w := newWorld(t).commit("a.txt", "", "../extra/a.txt", "", "../asked/a.txt", "")
 	read, write, run := func(s string) action { return action{actRead, s} }, func(s string) action { return action{actWrite, s} }, func(s string) action { return action{actShell, s} }
 	const loose = "APPROVAL_MODE=dangerous;DENY_SHELL_METACHARS=false"
+	const strict = "DENY_SHELL_METACHARS=true"
 	for _, row := range []struct {
 		settings string
 		action   action
@@ -89,15 +91,28 @@ func TestPolicySettings(t *testing.T) {
 		{"SECRET_PATTERNS=*.example", read(".env.example"), "secret_path"},
 		{"ALLOW_READONLY_GIT=false", run("git status"), "command_not_allowed"},
 		{"READONLY_GIT_PREFIXES=git log,git stash list", run("git log -3"), ""}, {"READONLY_GIT_PREFIXES=git log,git stash list", run("git status"), "command_not_allowed"},
-		{"READONLY_GIT_PREFIXES=git log,git stash list", run("git stash list"), ""}, {"READONLY_GIT_PREFIXES=git log,git stash list", run("git stash list -p"), "command_not_allowed"},
+		{"READONLY_GIT_PREFIXES=git log,git stash list", run("git stash list"), ""}, {"READONLY_GIT_PREFIXES=git log,git stash list", run("git stash list -p"), "command_flag"},
+		{"READONLY_GIT_PREFIXES=+git notes list", run("git notes list"), ""}, {"READONLY_GIT_PREFIXES=+git notes list", run("git status"), ""},
+		{"READONLY_GIT_PREFIXES=+git notes list", run("git notes list x"), "command_not_allowed"}, {"READONLY_GIT_PREFIXES=+git cat-file *", run("git cat-file -p x"), "command_not_allowed"},
+		{"READONLY_GIT_PREFIXES=git tag --column", run("git tag --column"), ""},
+		{"TEST_ALLOWLIST=+./ci.sh *", run("./ci.sh -x a.txt 2>&1 | tail"), ""}, {"TEST_ALLOWLIST=+./ci.sh *", run("./ci.sh"), ""}, {"TEST_ALLOWLIST=+./ci.sh *", run("go test ./..."), ""},
+		{"TEST_ALLOWLIST=+./ci.sh *", run("./ci.sh .env"), "secret_path"}, {"TEST_ALLOWLIST=+./ci.sh *", run("CC=x ./ci.sh"), "command_not_allowed"},
+		{"TEST_ALLOWLIST=./a,+./b", run("./b"), ""}, {"TEST_ALLOWLIST=./a,+./b", run("go test"), "command_not_allowed"},
+		{"COMMAND_ALLOWLIST=git *", run("git push"), "command_denied"}, {"COMMAND_ALLOWLIST=git *", run("git show HEAD:.env"), "secret_path"}, {"COMMAND_ALLOWLIST=git *", run("git commit -m x"), ""},
+		{"COMMAND_ALLOWLIST=make > log", run("make > log"), ""}, {"COMMAND_ALLOWLIST=make > log", run("make"), "command_not_allowed"}, {"COMMAND_ALLOWLIST=make", run("make > log"), "command_syntax"},
+		{"TOOL_ALLOWLIST=+db-{a,b}", action{actOutside, "db-b"}, ""}, {"TOOL_ALLOWLIST=+db-{a,b}", action{actOutside, "github-mcp-server-get_me"}, ""},
+		{strict, run("cd sub && ls"), ""}, {strict, run("ls | wc"), "command_chain"}, {strict, run("cd sub && ls && ls"), "command_chain"}, {strict, run("ls\nls"), "command_syntax"},
+		{strict, run("ls *"), "command_syntax"}, {strict, run("ls 2>&1"), "command_syntax"}, {strict, run("CI=1 go test"), "command_syntax"},
+		{"APPROVAL_MODE=dangerous", run("echo $(date)"), "command_syntax"}, {"APPROVAL_MODE=dangerous", run("id > x"), "command_syntax"}, {"APPROVAL_MODE=dangerous", run("id | cat"), ""},
+		{"ALLOW_READS=false", run("ls"), "reads_off"}, {"ALLOW_READS=false", run("echo *"), "reads_off"}, {"ALLOW_WRITES=none", run("mkdir x"), "writes_off"},
 		{"COMMAND_DENYLIST=git  log", run("git --no-pager log"), "command_denied"}, {"COMMAND_DENYLIST=git log", run("git push"), "command_denied"},
 		{"APPROVAL_MODE=dangerous;COMMAND_DENYLIST=!git push", run("git push"), ""},
 		{"TEST_ALLOWLIST=just test", run("just test"), ""}, {"TEST_ALLOWLIST=just test", run("just test x"), "command_not_allowed"}, {"TEST_ALLOWLIST=just test", run("go test ./..."), "command_not_allowed"},
 		{"TOOL_ALLOWLIST=db-[!d]*", action{actOutside, "db-drop"}, "tool_not_allowed"}, {"TOOL_ALLOWLIST=db-[!d]*", action{actOutside, "db-select"}, ""},
 		{"TOOL_ALLOWLIST=playwright-*", action{actOutside, "playwright-click"}, ""}, {"TOOL_ALLOWLIST=playwright-*", action{actOutside, "github-mcp-server-get_me"}, "tool_not_allowed"},
-		{"DENY_SHELL_METACHARS=false", run("git status && git log; git diff"), ""}, {"DENY_SHELL_METACHARS=false", run("git status && touch x"), "command_not_allowed"},
-		{"DENY_SHELL_METACHARS=false", run("git status > x"), "command_syntax"}, {"DENY_SHELL_METACHARS=false", run("cd sub; git status"), "command_chain"},
-		{"DENY_SHELL_METACHARS=false;COMMAND_ALLOWLIST=make | tee log", run("make | tee log"), ""}, {"COMMAND_ALLOWLIST=make | tee log", run("make | tee log"), "command_chain"},
+		{"DENY_SHELL_METACHARS=false", run("git status && git log; git diff"), ""}, {"DENY_SHELL_METACHARS=false", run("git status && id"), "command_not_allowed"},
+		{"DENY_SHELL_METACHARS=false", run("git status > x"), "command_syntax"}, {"DENY_SHELL_METACHARS=false", run("ls || cd sub; git status"), "command_chain"},
+		{"DENY_SHELL_METACHARS=false;COMMAND_ALLOWLIST=make | tee log", run("make | tee log"), ""}, {strict + ";COMMAND_ALLOWLIST=make | tee log", run("make | tee log"), "command_chain"},
 		{loose, run("echo $(date) > out.txt"), ""}, {loose, run("echo $(git push)"), "command_denied"}, {loose, run("sh -c 'cat <.env'"), "secret_path"}, {loose, run("git diff > x"), "secret_path"},
 	} {
 		settings := []string{"COPILOT_ACP_ADDITIONAL_DIRS=" + w.dir + "/extra"}
@@ -113,7 +128,7 @@ func TestPolicySettings(t *testing.T) {
 	p, s := w.judgeIn("COPILOT_ACP_APPROVAL_MODE=deny-by-default", "COPILOT_ACP_COMMAND_ALLOWLIST=git diff")
 	same(t, p.judge(s, run("git diff")).steps[0].git.prints, true)
 	p, s = w.judgeIn("PERMISSION_POLICY=first", "COPILOT_ACP_APPROVAL_MODE=strict")
-	same(t, ruleOf(p.judge(s, run("touch x"))), "command_not_allowed")
+	same(t, ruleOf(p.judge(s, run("id"))), "command_not_allowed")
 }
 
 func TestCommands(t *testing.T) {
@@ -131,16 +146,16 @@ func TestCommands(t *testing.T) {
 				"git branch -D x", "git branch --del x", "git branch -v x", "git branch --sort=x y", "git status --help", "git ls-files -X a.txt", "git diff --submodule=diff", "git blame a.txt pkg",
 				"git show 'HEAD^{/x:y}:.env'", "go test -exec x", "go test -toolexec=x", "go test -o x", "go test -coverprofile=x", "go vet -vettool=x", "go test -- -exec", "npm test --prefix /",
 				"make test install", "make test -f x", "pytest -p evil", "pytest @args", "cargo test --config x", "mvn test -f x", "dotnet test -p:x=y"},
-			"command_not_allowed": {"git -p log", "git --git-dir=x status", "git --exec-path=. status", "./git status", "/usr/bin/git status", "git commit -m x", "git", "go run .", "npm run deploy", "ls", "make"},
-			"command_syntax": {"git status > x", "git diff $(id)", "git diff `id`", `git diff "$X"`, "git diff *", "git diff {a,b}", "git diff ~/x", "X=1 git status", "git status &", "git status\rid",
-				"git diff 'open", "", "git status &&", "(git status)", "git status # x", strings.Repeat("git ", 10_000)},
-			"command_chain":     {"git status; id", "git status | cat", "git status || id", "cd pkg && git status && id", "cd pkg", "cd && git status"},
+			"command_not_allowed": {"git -p log", "git --git-dir=x status", "git --exec-path=. status", "./git status", "/usr/bin/git status", "git commit -m x", "git", "go run .", "npm exec x", "make", "git status; id", "git status || id", "cd pkg && git status && id"},
+			"command_syntax": {"git status > x", "git diff $(id)", "git diff `id`", `git diff "$X"`, "git diff {a,b}", "git diff ~/x", "X=1 git status", "git status &", "git status\rid",
+				"git diff 'open", "", "git status &&", "(git status)", strings.Repeat("git ", 10_000)},
+			"command_chain":     {"cd && git status", "cd - && ls", "cd pkg | ls", "cd pkg || ls", "ls && cd pkg; ls", "ls && cd pkg; cd x"},
 			"outside_workspace": {"go test ../...", "git diff -- ../y", "git -C .. status", "cd / && git status", "git diff /etc/passwd a.txt"},
 		},
 		modeRead: {
 			"":             {"ls -la pkg", "head -n 3 a.txt", "tail -5 a.txt", "wc -l a.txt", "npm -v", "python --help", "pwd"},
-			"command_flag": {"tail -f a.txt", "ls -RL", "wc --files0-from=x", "node --version x.js", "cat -"}, "secret_path": {"cat .env"}, "outside_workspace": {"ls /"},
-			"command_not_allowed": {"yarn --version", "python -v", "sed -i x a.txt", "find . -delete", "sort -o x"},
+			"command_flag": {"tail -f a.txt", "ls -RL", "wc --files0-from=x", "cat -", "sed -i x a.txt", "find . -delete", "sort -o x"}, "secret_path": {"cat .env"}, "outside_workspace": {"ls /"},
+			"command_not_allowed": {"yarn --version", "python -v", "node --version x.js"},
 		},
 		modeDangerous: {
 			"":               {"git stash push", "git commit -m push", "git log --grep sudo", "git branch new", "npm run build", "curl https://example.com/a", "grep /api/users a.txt", "rm -r pkg", "mkdir -p a/b"},
@@ -167,6 +182,8 @@ func TestPowerShellAndWindowsPaths(t *testing.T) {
 	for command, want := range map[string]string{
 		`mvn test -Dtest=a.B`: `mvn test '-Dtest=a.B'`, `go test .\pkg -run 'it''s'`: `go test '.\pkg' -run 'it''s'`, `go test "a b"`: `go test 'a b'`,
 		`go test $env:X`: "", "go test `x": "", `go test (id)`: "", `go test 'a"b'`: "", `go test 'a&b'`: "", `go test ‘a’`: "", `go test --% x`: "", `go test; id`: "", `Get-Content .env`: "", `& go test`: "",
+		`go test 2>&1 | Select-Object -Last 5; cat a.txt 2>$null`: `go test 2>&1 | Select-Object -Last 5 ; cat a.txt 2>$null`,
+		`ls | cat`: "", `cat '.en*'`: "", `cat .en?`: "", `rm a.txt`: "", `cd pkg; ls`: "", `ls > x`: "",
 	} {
 		a, got := action{actPowerShell, command}, ""
 		if v := p.judge(s, a); v.allowed {
@@ -242,7 +259,7 @@ func TestSplitterAgreesWithBash(t *testing.T) {
 			command += pieces[random.IntN(len(pieces))]
 		}
 		steps, err := splitCommand(command, false)
-		if err != nil {
+		if err != nil || steps[0].globs != nil || steps[0].redirects != nil || len(steps) > 1 {
 			continue
 		}
 		for _, text := range []string{command, joinCommand(steps, false)} {
@@ -263,20 +280,36 @@ func TestSplitterAgreesWithBash(t *testing.T) {
 }
 
 func FuzzSplitCommand(f *testing.F) {
-	for _, seed := range []string{`git log --format='%h %s' "a b" c\ d`, "cd x && go test || a | b; c", `a 'it'\''s' "q\"" ''`, "a $(b) `c` {d,e} ~", `a 'x''y' -D.x`, "git show -pU3 -- a"} {
+	for _, seed := range []string{`git log --format='%h %s' "a b" c\ d`, "cd x && go test || a | b; c", `a 'it'\''s' "q\"" ''`, "a $(b) `c` {d,e} ~", `a 'x''y' -D.x`, "git show -pU3 -- a",
+		"A=1 B='x y' go test 2>&1 >/dev/null | tail -3 # c\nls *.go [a-c]? &>x <y", "cd a\nmkdir -p b && mv a.txt b/ \\\n && cp -r b/. c; rm -rf b", `grep -rn "^a$" . --include=*.txt`,
+		`sed -n '/a/,$p;s|a|b|g' a.txt`, `find . \( -name a -o ! -type d \)`, "source .venv/bin/activate && uv run --frozen python -m pytest a::b", "git log a --not --all", "ls 2>$null"} {
 		f.Add(seed, false)
 		f.Add(seed, true)
 	}
-	p, s := newWorld(f).commit().judgeIn("COPILOT_ACP_APPROVAL_MODE=dangerous", "COPILOT_ACP_DENY_SHELL_METACHARS=false")
+	w := newWorld(f).commit("a.txt", "", ".env", marker, "a/b.go", "")
+	p, s := w.judgeIn("COPILOT_ACP_APPROVAL_MODE=dangerous", "COPILOT_ACP_DENY_SHELL_METACHARS=false")
+	strict, tests := w.judgeIn()
+	tests.tests = true
 	f.Fuzz(func(t *testing.T, text string, powershell bool) {
 		if v := p.judgeCommand(s, text, powershell); v.rule == "" {
 			t.Errorf("%q has a verdict without a rule", text)
 		}
-		if steps, err := splitCommand(text, powershell); err == nil {
-			again, err := splitCommand(joinCommand(steps, powershell), powershell)
-			check(t, err)
-			same(t, again, steps)
+		v := strict.judgeCommand(tests, text, powershell)
+		for _, path := range v.writes {
+			if !within(w.ws, path) || path == w.path(".env") || within(w.path(".git"), path) {
+				t.Errorf("%q writes %s", text, path)
+			}
 		}
+		steps, err := splitCommand(text, powershell)
+		if err != nil {
+			return
+		}
+		for i := range steps {
+			steps[i].globs = nil // they are written in quotes
+		}
+		again, err := splitCommand(joinCommand(steps, powershell), powershell)
+		check(t, err)
+		same(t, again, steps)
 	})
 }
 
