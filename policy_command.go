@@ -193,10 +193,10 @@ func (c *chain) judgeStep(st *step) verdict {
 		return deny("command_chain", "", "After that cd it is not certain where `%s` runs. "+
 			"Put the cd first, or send separate commands.", st.words[0])
 	}
-	asWritten := *st
 	if v := c.expandGlobs(st); !v.allowed {
 		return v
 	}
+	asWritten := *st
 	if v := c.screenWords(st.words); !v.allowed {
 		return v
 	}
@@ -279,7 +279,7 @@ func (c *chain) judgeProgram(st *step) verdict {
 		attempt := *st
 		v, known := judge(&attempt)
 		// Where all is allowed, a command need not be one that we understand.
-		if !known || p.unrestricted(s) && among("command_flag command_not_allowed bad_path", v.rule) {
+		if !known || p.unrestricted(s) && among("command_flag command_not_allowed bad_path outside_workspace", v.rule) {
 			continue
 		}
 		*st = attempt

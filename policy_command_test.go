@@ -89,6 +89,7 @@ func TestLooks(t *testing.T) {
 		"grep x":                     "grep x </dev/null",
 		"grep -R TOKEN conf":         "grep -r -H TOKEN conf/plain.conf",
 		"tree -L2":                   "tree -L 2",
+		"ls | rg -e =":               "ls | rg -e = -- -",
 		"cd . && ls || true":         "ls || true",
 		"cd gone && ls || cat a.txt": "cd '" + w.ws + "/gone' || exit ; ls || cat a.txt",
 	} {
@@ -132,7 +133,7 @@ func TestRunners(t *testing.T) {
 }
 
 func TestFileOperations(t *testing.T) {
-	w := plainWorld(newWorld(t)).commit("pkg/a", "", "pkg/sub/b", "", "cfg/settings.json", "", "tools/.mcp.json", "", "links/l", "-> ../a.txt")
+	w := plainWorld(newWorld(t)).commit("pkg/a", "", "pkg/sub/b", "", "cfg/settings.json", "", "tools/.mcp.json", "", "links/l", "-> ../a.txt", "shortcut", "-> pkg")
 	p, s := w.judgeIn()
 	for command, want := range map[string]string{
 		"mkdir -p x/y pkg":               "x x/y",
@@ -158,7 +159,7 @@ func TestFileOperations(t *testing.T) {
 		"secret_path":       {"cp .env x", "cp docs/leak.md x", "cp -r conf x", "mv src x", "rm -r conf", "cp a.txt .env", "chmod 777 .env", "mv cfg/settings.json src/.ssh/x"},
 		"outside_workspace": {"mv a.txt ..", "cp docs/far.md x", "touch docs/.out/x", "mkdir -p ../x/y", "rm docs/.out/file.txt"},
 		"protected_path":    {"mv cfg .claude", "mkdir .claude && cp cfg/settings.json .claude", "mv pkg .github", "cp -r tools x", "rm .git/HEAD", "cp tools/.mcp.json x"},
-		"bad_path":          {"mv good x", "cp -r links x", "cp pkg/a good", "mv missing x", "mv a.txt missing/", "rm -r many"},
+		"bad_path":          {"mv good x", "cp -r links x", "cp pkg/a good", "mv missing x", "mv a.txt missing/", "rm -r many", "rm shortcut"},
 		"command_flag":      {"cp -s a.txt x", "cp -l a.txt x", "cp -rL links x", "mv -t src a.txt", "chmod u+s a.txt", "chmod 4755 a.txt", "chmod 000 pkg", "touch -r .env x", "rm"},
 		"command_chain":     {"rm -r pkg && mv cfg pkg"},
 		"command_syntax":    {"echo x > a.txt", "cat <<E >> a.txt\nx\nE"},
@@ -175,6 +176,11 @@ func TestFileOperations(t *testing.T) {
 	}
 	same(t, p.judge(s, action{actShell, "cat .env 2>/dev/null $X"}).writes, nil)
 	wantText(t, p.judge(s, action{actShell, "git mv a.txt b"}).reason, "Use plain `mv`")
+	loose, anywhere := w.judgeIn("COPILOT_ACP_APPROVAL_MODE=dangerous")
+	wantRules(t, loose, anywhere, map[string][]string{
+		"":            {"rm -r many", "rm shortcut", "mv links x", "cp -u a.txt src"},
+		"secret_path": {"cp -ru docs x", "cp -r docs x", "mv conf x"},
+	})
 	s.targets = []target{{base: w.path("new/deep/f.txt"), file: true}, {base: w.path("pkg")}}
 	wantRules(t, p, s, map[string][]string{
 		"":                {"mkdir -p new/deep && cp a.txt new/deep/f.txt", "mv pkg/a pkg/b"},

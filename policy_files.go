@@ -118,7 +118,7 @@ func (op *fileOperation) change(operands []string) verdict {
 		case op.name == "mkdir":
 			v = op.makeFolder(at.real)
 		case op.name == "rm" || op.name == "rmdir":
-			v = op.eachEntry(at.entry, func(path string, _ entryKind) verdict { return op.plan(path, entryGone) })
+			v = op.eachEntry(at.entry, op.remove)
 		default:
 			v = op.eachEntry(at.real, op.alter)
 		}
@@ -127,6 +127,16 @@ func (op *fileOperation) change(operands []string) verdict {
 		}
 	}
 	return allow("")
+}
+
+// remove spares a link to a folder. A secret or protected name may lead through it.
+func (op *fileOperation) remove(path string, kind entryKind) verdict {
+	v := op.plan(path, entryGone)
+	if v.allowed && kind == entryOther && !isFile(path) {
+		return deny("bad_path", "", "%q is a link through which other paths may lead. Leave it, and say so.",
+			relative(op.s.root, path))
+	}
+	return v
 }
 
 func (op *fileOperation) alter(path string, kind entryKind) verdict {

@@ -259,13 +259,13 @@ func (l look) words(written []string) []string {
 	switch l.name {
 	case "echo", "find", "command -v":
 		return written
-	case "tree": // it takes a flag's value from the next word, even in a bundle
+	case "tree", "rg": // tree takes a value only from the next word, and rg drops the = of -e=
 		var flags []string
-		for i, name := range l.names {
-			flags = append(flags, name)
-			if value := l.flags[i][len(name):]; value != "" {
-				flags = append(flags, value)
+		for _, flag := range l.flags {
+			if len(flag) > 2 && flag[1] != '-' {
+				flags, flag = append(flags, flag[:2]), flag[2:]
 			}
+			flags = append(flags, flag)
 		}
 		l.flags = flags
 	}

@@ -151,7 +151,7 @@ func (c *chain) testBan() verdict {
 func (c *chain) judgeRunner(st *step) (v verdict, known bool) {
 	start, rest := startsWith(st.words, versionChecks)
 	isVersion := start != "" && len(rest) == 0
-	if isVersion && c.p.modeOf(c.s) != modeStrict {
+	if isVersion && c.p.modeOf(c.s) != modeStrict && c.env == nil {
 		return c.pinProgram(st, "diagnostic"), true
 	}
 	env, isSetup := c.setup(st.words)

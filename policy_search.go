@@ -19,7 +19,7 @@ func (c *chain) expandGlobs(st *step) verdict {
 		return allow("")
 	}
 	program, name, _ := c.lookProgram(st.words)
-	if name != "" && c.ranCode {
+	if c.ranCode && (name != "" || c.p.unrestricted(c.s)) { // a runner may have the names as they were
 		return denyAfterChange("A glob")
 	}
 	var words []string

@@ -309,7 +309,7 @@ func FuzzSplitCommand(f *testing.F) {
 		}
 		again, err := splitCommand(joinCommand(steps, powershell), powershell)
 		check(t, err)
-		same(t, again, steps)
+		same(t, fmt.Sprintf("%#v", again), fmt.Sprintf("%#v", steps))
 	})
 }
 

@@ -62,6 +62,9 @@ func (c *chain) screenUnknown(steps []step, rule string) verdict {
 		if v := c.s.managed.screenWords(st.words); !v.allowed {
 			return v
 		}
+		if v := c.screenCopy(st.words); !v.allowed {
+			return v
+		}
 		for i, word := range st.words {
 			if v := c.p.screenReader(programOf(word), st.words[i+1:]); !v.allowed {
 				return v
@@ -72,6 +75,24 @@ func (c *chain) screenUnknown(steps []step, rule string) verdict {
 		}
 	}
 	return verdict{allowed: true, rule: rule, mayWrite: true}
+}
+
+// screenCopy keeps the secret files in a folder from getting other names.
+func (c *chain) screenCopy(words []string) verdict {
+	if len(words) < 3 || !among("cp mv", programOf(words[0])) {
+		return allow("")
+	}
+	for _, word := range words[1 : len(words)-1] {
+		at, _ := locate(c.dir, word)
+		if isFolder(at.real) != nil || !c.p.inScope(c.s, at.real) {
+			continue
+		}
+		found, err := c.p.closedBelow(c.s, at.real)
+		if err != nil || len(found.closed) > 0 {
+			return deny("secret_path", "", "%q holds secret files. Name the other files in it.", word)
+		}
+	}
+	return allow("")
 }
 
 // screenReader stops the programs that print files which no word names.
