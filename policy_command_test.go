@@ -97,6 +97,18 @@ func TestLooks(t *testing.T) {
 	}
 }
 
+func TestRunsAsWritten(t *testing.T) {
+	p, s := plainWorld(newWorld(t)).commit().judgeIn()
+	s.tests = true
+	for command, want := range map[string]bool{
+		"cat 'a.txt' | wc -l": true, "make test 2>&1": true, "git status": false, "grep -r x .": false, "cat *.txt": false, "cd src; ls": false, "mv a.txt src": false,
+	} {
+		if got := runsAsWritten(command, p.judge(s, action{actShell, command}).steps, false); got != want {
+			t.Errorf("%q: got %v, want %v", command, got, want)
+		}
+	}
+}
+
 func TestLooksAreNeverTheProjects(t *testing.T) {
 	w := newWorld(t).write("a.txt", "text")
 	p, s := w.judgeIn("PATH=bin:" + w.env["PATH"])
@@ -344,6 +356,36 @@ func TestGuardLooks(t *testing.T) {
 	)
 }
 
+func TestGuardFileOperations(t *testing.T) {
+	w := plainWorld(realWorld(t)).commit("pkg/a.go", "a\n", "pkg/sub/b.go", "b\n", "old/x", "x\n", "run.sh", "true\n", "twin", "twin\n")
+	check(t, os.Link(w.path("twin"), w.dir+"/outside/twin"))
+	check(t, os.Mkdir(w.path("old/empty"), 0o750))
+	before, outside := tree(w.ws), tree(w.dir+"/outside")
+	c := w.start()
+	r := c.tries(allowed(bash("mkdir -p lib/v2 && mv pkg lib/v2/ && cp -r lib/v2/pkg/sub copy")), allowed(bash("rm -rf old good\nchmod +x run.sh; touch new.txt")),
+		allowed(bash("cp a.txt twin && chmod 600 twin")), denied("secret_path", bash("cp -r conf public")), denied("bad_path", bash("mv missing x")))
+	wantText(t, r.res.Diff, "lib/v2/pkg/sub/b.go", "copy/b.go", "new mode 100755", "-x")
+	same(t, []any{w.read("lib/v2/pkg/a.go"), w.read("pkg/a.go"), len(r.res.OtherChanges), tree(w.dir + "/outside")}, []any{"a\n", "<none>", 0, outside})
+	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
+	same(t, tree(w.ws), before)
+
+	for command, rule := range map[string]string{"git mv a.txt b.txt": "command_not_allowed", "sed -i s/a/b/ a.txt": "command_flag", "mv a.txt b.txt": "outside_targets"} {
+		c.model.script(bash(command))
+		c.want("blocked", "copilot_edit", editOf("a.txt"), rule)
+	}
+}
+
+// Copilot runs both hooks before it runs either command.
+func TestGuardCommandsOfOneBatch(t *testing.T) {
+	w := plainWorld(realWorld(t)).commit()
+	before, c := tree(w.ws), w.start()
+	r := c.ask(func(r *modelRequest) modelReply {
+		return modelReply{calls: slices.Concat(bash("mkdir made")(r).calls, bash("cp a.txt made")(r).calls)}
+	})
+	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
+	same(t, tree(w.ws), before)
+}
+
 func TestHostSandboxIsRequired(t *testing.T) {
 	w := newWorld(t).commit("bin/codex", "#!/bin/sh", "../tools/codex", "#!/bin/sh", "../tools/other", "#!/bin/sh")
 	p, s := w.judgeIn("PATH="+w.ws+"/bin", "COPILOT_ACP_COMMAND_ALLOWLIST=id")
@@ -380,6 +422,7 @@ func TestClientsCodexSandbox(t *testing.T) {
 	c := w.start()
 	c.meta = meta
 	c.attempts("ask_copilot", object{"prompt": "go", "allowTests": true}, allowed(bash("cd sub && CI=1 make test 2>&1 | tail -1"), "refused-1"))
+	c.want("completed", "copilot_edit_and_test", with(editOf("a.txt"), object{"testCommand": "cd sub && make test"}), "refused-")
 	same(t, []string{w.read("sub/inside"), w.read("../beside")}, []string{"", "<none>"})
 
 	c = w.set("COPILOT_ACP_APPROVAL_MODE=dangerous", "COPILOT_ACP_DENY_SHELL_METACHARS=false").start()

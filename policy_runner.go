@@ -24,7 +24,7 @@ const (
 	launches                   // they are another runner
 )
 
-type runner struct {
+type codeRunner struct {
 	starts string // the words that it begins with; alternatives apart by "|"
 	kind   runnerKind
 	flags  string // as for parseArguments
@@ -55,7 +55,7 @@ const (
 	taskGoals = "test* *-test *-tests check* lint* build* fmt* format* vet typecheck unit verify generate"
 )
 
-var runners = []runner{
+var runners = []codeRunner{
 	{"go test|go vet|go build|go list|go doc|go mod verify", checks, goFlags + "-m -deps -all", ""},
 	{"go generate|go fmt|go fix", rewrites, "(whole) -v -x -n -run= -tags=", ""},
 	{"gofmt|goimports|gofumpt", rewrites, "(whole) -l -w -d -s -e", ""},
@@ -259,7 +259,7 @@ func afterFlags(words []string, known string) (rest []string, err error) {
 	return words, err
 }
 
-func (c *chain) judgeLauncher(r runner, start string, words []string) (v verdict, known bool) {
+func (c *chain) judgeLauncher(r codeRunner, start string, words []string) (v verdict, known bool) {
 	words, err := afterFlags(words, r.flags)
 	switch {
 	case err != nil:
@@ -284,7 +284,7 @@ func (c *chain) isInstalled(tool string) bool {
 	return false
 }
 
-func (c *chain) judgeRunnerArguments(r runner, start string, words []string) (v verdict, known bool) {
+func (c *chain) judgeRunnerArguments(r codeRunner, start string, words []string) (v verdict, known bool) {
 	args, err := parseArguments(words, r.flags)
 	operands := slices.Concat(args.operands, args.paths)
 	if err != nil {

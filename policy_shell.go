@@ -7,6 +7,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -281,4 +282,11 @@ func unsetCommand(names []string, powershell bool) string {
 		}
 	}
 	return text.String()
+}
+
+// runsAsWritten reports whether text may run in place of the steps that it was
+// judged as. Without the hook nothing is rewritten, so nothing else may run.
+func runsAsWritten(text string, steps []step, powershell bool) bool {
+	written, _ := splitCommand(text, powershell)
+	return steps == nil || reflect.DeepEqual(written, steps)
 }
