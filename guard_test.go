@@ -219,7 +219,8 @@ func TestGuardWrites(t *testing.T) {
 
 func TestGuardPatches(t *testing.T) {
 	w := secretWorld(t).write("src/doc.txt", "*** Delete File: .env\nold\n", "src/move.txt", "m\n").set("COPILOT_MODEL=gpt-5.4")
-	r := w.start().attempts("copilot_edit", object{"instruction": "go", "targetPaths": []string{"src"}},
+	c := w.start()
+	r := c.attempts("copilot_edit", object{"instruction": "go", "targetPaths": []string{"src"}},
 		denied("outside_workspace", patch("*** Update File: src/move.txt\n*** Move to: ../moved.txt\n@@\n-m\n+n\n")),
 		denied("outside_targets", patch("*** Update File: Makefile\n*** Move to: src/Makefile\n@@\n-test:\n+t:\n")),
 		denied("secret_path", patch("*** Update File: .env\n*** Move to: src/copy.txt\n")),
@@ -228,9 +229,11 @@ func TestGuardPatches(t *testing.T) {
 		denied("outside_targets", patch("*** Add File: crlf.txt\r\n+a\r\n")),
 		allowed(patch("*** Update File: src/doc.txt\n@@\n *** Delete File: .env\n-old\n+*** Add File: ../x\n")),
 		allowed(patch("*** Update File: src/move.txt\n*** Move to: src/moved.txt\n@@\n-m\n+n\n")),
-		denied("bad_path", patch("*** Add File: src/move.txt/inside.txt\n+a\n")),
+		allowed(patch("*** Add File: src/move.txt/inside.txt\n+a\n")),
 	)
-	same(t, r.res.ChangedFiles, []changedFile{{"src/doc.txt", "modified"}, {"src/move.txt", "deleted"}, {"src/moved.txt", "created"}})
+	same(t, r.res.ChangedFiles, []changedFile{{"src/doc.txt", "modified"}, {"src/move.txt", "deleted"}, {"src/move.txt/inside.txt", "created"}, {"src/moved.txt", "created"}})
+	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
+	same(t, w.read("src/move.txt"), "m\n")
 }
 
 func TestGuardSubagents(t *testing.T) {

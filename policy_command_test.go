@@ -133,7 +133,7 @@ func TestRunners(t *testing.T) {
 		"command_denied":      {"python -m pip install x", "uv run pip install x", ".venv/bin/pip install x", "pnpm --filter web add x"},
 		"command_syntax":      {"GOFLAGS=-exec=x go test", "export PATH=bin", "export LD_PRELOAD=x && pytest", "PATH=1 pytest"},
 		"secret_path":         {"prettier .env", "pytest .env::x", "eslint --config .env"},
-		"outside_workspace":   {"gofmt -w ../extra", "source ../env/bin/activate"},
+		"outside_workspace":   {"gofmt -w ../extra", "npm run lint -- --fix ../extra", "cargo fmt -- ../extra/a.go", "source ../env/bin/activate"},
 		"protected_path":      {"prettier --write .vscode/settings.json"},
 		"command_chain":       {"make test && rm a.txt", "make test && grep -r x .", "make test; cat *.txt"},
 	})
@@ -433,7 +433,7 @@ func TestClientsCodexSandbox(t *testing.T) {
 
 	// A private copy lies outside Codex's writable paths.
 	p, s := w.write("../copy/sub/Makefile", makefile).judgeIn()
-	s.root, s.confined = w.dir+"/copy", true
+	s.root, s.repository, s.confined = w.dir+"/copy", "", true
 	p.limit(s, &hostLimits{paths: map[string]string{"/": accessRead}, state: jsonText(meta[codexSandboxKey]), program: codex}, managedRules{})
 	out, _ := w.shell(joinCommand(p.judge(s, action{actShell, "cd sub && make test"}).steps, false))
 	same(t, []string{out, w.read("../copy/sub/inside"), w.read("../beside")}, []string{"refused-\n", "", "<none>"})

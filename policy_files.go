@@ -295,11 +295,10 @@ func (op *fileOperation) plan(path string, kind entryKind) verdict {
 	leadsToTarget := slices.ContainsFunc(s.targets, func(t target) bool {
 		return within(path, t.base) && (path != t.base || len(t.glob) > 0)
 	})
-	if op.name == "mkdir" && leadsToTarget {
-		s = new(*s)
-		s.targets = nil
-	}
 	v := op.p.judgeWrite(s, path)
+	if op.name == "mkdir" && leadsToTarget {
+		v = op.p.judgeEntry(s, path, true)
+	}
 	switch {
 	case !v.allowed:
 	case kind == entryGone && within(path, s.root):

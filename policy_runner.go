@@ -50,7 +50,7 @@ const (
 	packageFlags = "--if-present -w= --workspace= --workspaces --filter= -F= --recursive "
 	cargoFlags   = "-- -q -v --quiet --verbose --workspace --all --all-targets --all-features --no-default-features " +
 		"--lib --bins --tests --examples --doc --release --locked --frozen --offline --no-fail-fast --no-run " +
-		"--no-deps --nocapture --exact --ignored --include-ignored --test-threads= --check -p= --package= --test= " +
+		"--no-deps --nocapture --exact --ignored --include-ignored --test-threads= -p= --package= --test= " +
 		"--bin= --features= --message-format= --manifest-path< -D= -W= -A= "
 	taskGoals = "test* *-test *-tests check* lint* build* fmt* format* vet typecheck unit verify generate"
 )
@@ -88,15 +88,16 @@ var runners = []codeRunner{
 	{"eslint|prettier|biome check|biome lint|biome format|stylelint", rewrites,
 		lintFlags + "-c -l -w --list-different --cache --ext= --format= --config<", ""},
 
-	{"cargo test|cargo check|cargo clippy|cargo build|cargo fmt|cargo nextest run", checks, cargoFlags, ""},
+	{"cargo test|cargo check|cargo clippy|cargo build|cargo nextest run", checks, cargoFlags, ""},
+	{"cargo fmt|dotnet format", rewrites, "-- -q --all --check --package= --no-restore --verify-no-changes", ""},
 	{"mvn|./mvnw", runsGoal, "-q -B -o -e -am -ntp -pl= -P= --quiet --batch-mode --offline --no-transfer-progress " +
 		"-Dtest= -Dit.test= -DskipTests? -DskipITs? -DfailIfNoTests= -Dsurefire.failIfNoSpecifiedTests=",
 		"clean compile test-compile test package verify spotless:check spotless:apply checkstyle:check"},
 	{"gradle|./gradlew", runsGoal, "-q -i -x= --quiet --info --offline --continue --stacktrace --no-daemon " +
 		"--rerun-tasks --console= --tests=", "clean assemble classes compile* *Test *Check spotlessApply " +
 		"detekt " + taskGoals},
-	{"dotnet test|dotnet build|dotnet format", checks, "(whole) --no-build --no-restore --nologo " +
-		"--verify-no-changes --filter= -c= --configuration= -f= --framework= -v= --verbosity=", ""},
+	{"dotnet test|dotnet build", checks, "(whole) --no-build --no-restore --nologo " +
+		"--filter= -c= --configuration= -f= --framework= -v= --verbosity=", ""},
 	{"rspec|rubocop", rewrites, "-a -A -e= -f= --format= --fail-fast", ""},
 	{"swift test|swift build|mix test|dart test|dart analyze|flutter test|flutter analyze|deno test|phpunit|shellcheck",
 		checks, "--filter=", ""},
@@ -315,7 +316,7 @@ func (c *chain) judgeRunnerArguments(r codeRunner, start string, words []string)
 			return v, true
 		}
 	}
-	if r.kind == rewrites {
+	if r.kind == rewrites || args.hasAny("--write", "--fix", "-u") {
 		return c.screenRewritten(operands), true
 	}
 	return allow(""), true
