@@ -58,8 +58,8 @@ func (w *watch) requestedCommand(command string) toolUse {
 	}
 	a := action{shellKind(), command}
 	steps := w.guard.cfg.policy.judge(w.scope, a).steps
-	if len(w.scope.secrets.rules) > 0 && slices.ContainsFunc(steps, func(st step) bool { return st.git != nil }) {
-		return malformed("This git command has not been through the hook, which keeps secret files out of it")
+	if !runsAsWritten(command, steps, a.kind == actPowerShell) {
+		return malformed("This command has not been through the hook, which confines it")
 	}
 	return toolUse{actions: []action{a}}
 }

@@ -185,7 +185,8 @@ func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
 		return denyByMode(modeDeny, "Outside tools")
 	}
 	if !listed && !p.unrestricted(s) {
-		return deny("tool_not_allowed", "add it to COPILOT_ACP_TOOL_ALLOWLIST", "The tool %s is not on the allow list. Go on without it.", name)
+		return deny("tool_not_allowed", "add +"+name+" to COPILOT_ACP_TOOL_ALLOWLIST",
+			"The tool %s is not on the allow list. Go on without it.", name)
 	}
 	v := allow("tool_allowed")
 	v.mayWrite = !strings.HasPrefix(name, "github-mcp-server-") // which runs elsewhere

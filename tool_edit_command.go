@@ -7,6 +7,7 @@ import (
 	"context"
 	"os/exec"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -14,9 +15,8 @@ import (
 func judgeTest(k *task, command string) (action, verdict, error) {
 	a := action{shellKind(), command}
 	v := k.judge(a)
-	if v.rule == "command_not_allowed" || v.rule == "command_flag" {
-		v.remedy = "add it to COPILOT_ACP_TEST_ALLOWLIST, with + before it to keep the built-in ones"
-	}
+	// The other list would allow it in every call.
+	v.remedy = strings.Replace(v.remedy, "COPILOT_ACP_COMMAND_ALLOWLIST", "COPILOT_ACP_TEST_ALLOWLIST", 1)
 	return a, v, k.admit("testCommand", a, v)
 }
 

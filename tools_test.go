@@ -79,7 +79,7 @@ func TestEditRefusals(t *testing.T) {
 	c.want("dirty_worktree", "copilot_edit", with(editOf("b.txt"), object{"requireCleanGit": true}), "untracked.txt")
 	c.want("blocked", "copilot_edit", editOf("b.txt", ".env"), "secret_path")
 	c.want("blocked", "copilot_edit", editOf("../elsewhere"), "outside_workspace")
-	c.want("blocked", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "rm -rf x"}), "COPILOT_ACP_TEST_ALLOWLIST")
+	c.want("blocked", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "./deploy.sh"}), "COPILOT_ACP_TEST_ALLOWLIST")
 	c.want("-32602", "copilot_edit", object{"instruction": "go", "targetPaths": []string{}}, "targetPaths")
 	same(t, len(w.running("--acp")), 0)
 
