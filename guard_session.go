@@ -34,6 +34,7 @@ type sessionCheck struct {
 	hooked  bool            // our hook is loaded
 	missing error           // a listed file is not there, which is harmless only if the list is stale
 	loaded  []string        // the instruction files, and the folders of skills
+	imports []string        // what they name with @
 	stamp   strings.Builder // changes when one of the files that were checked does
 }
 
@@ -324,6 +325,7 @@ func (c *sessionCheck) instructions(path, importer string) error {
 			if !filepath.IsAbs(imported) {
 				imported = filepath.Join(folder, name)
 			}
+			c.imports = append(c.imports, imported)
 			if isFile(imported) {
 				if err := c.instructions(imported, path); err != nil {
 					return err

@@ -57,6 +57,7 @@ type scope struct {
 	repository string // the rest of it is readable; "" if it is not
 	extraDirs  []string
 	loaded     []string // the instructions and skills that Copilot has loaded
+	imports    []string // the files that those instructions name with @, whether or not they exist
 	privateDir string   // the bridge's own
 	tempDir    string   // Copilot saves long output there
 	targets    []target // when set, all that is writable inside root

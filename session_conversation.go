@@ -148,7 +148,7 @@ func (c *conversation) check(ctx context.Context, s *scope, origin, plugin strin
 	check := newSessionCheck(cfg, s, origin)
 	err = check.run(report, plugin)
 	first, _ := c.process.stamps.LoadOrStore(c.root, check.stamp.String())
-	c.hooked, s.loaded = check.hooked, check.loaded
+	c.hooked, s.loaded, s.imports = check.hooked, check.loaded, check.imports
 	if err != nil {
 		return err
 	}
