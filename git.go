@@ -5,6 +5,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -23,11 +25,31 @@ import (
 type gitRepo struct {
 	cfg       *config
 	root, dir string
+	index     string // in place of the repository's own
 }
 
-func newGit(cfg *config, root string) gitRepo { return gitRepo{cfg, root, root} }
+func newGit(cfg *config, root string) gitRepo { return gitRepo{cfg: cfg, root: root, dir: root} }
 
-func (g gitRepo) in(dir string) gitRepo { return gitRepo{g.cfg, g.root, dir} }
+func (g gitRepo) in(dir string) gitRepo { return gitRepo{cfg: g.cfg, root: g.root, dir: dir} }
+
+// committing uses the index that git names to a commit hook, if that is this
+// repository's. Under git commit -a or git commit FILE it is a temporary one.
+func (g gitRepo) committing() gitRepo {
+	cwd, _ := os.Getwd()
+	cwd, _ = resolve(cwd)
+	at, err := locate(cmp.Or(repoTop(cwd), cwd), g.cfg.getenv("GIT_INDEX_FILE"))
+	if err != nil || !isFile(at.real) {
+		return g
+	}
+	top, folder := repoTop(g.dir), filepath.Dir(at.entry)
+	own, _ := gitFolders(top)
+	own, _ = resolve(own)
+	// One that lies in no git folder belongs to the repository that we were started in.
+	if folder == own || !exists(filepath.Join(folder, "HEAD")) && repoTop(cwd) == top {
+		g.index = at.real
+	}
+	return g
+}
 
 // gitSetting overrides a key of git's configuration.
 type gitSetting struct{ key, value string }
@@ -38,6 +60,7 @@ func safeGitSettings() []gitSetting {
 		{"core.hooksPath", os.DevNull},
 		{"core.splitIndex", "false"},
 		{"core.quotePath", "false"},
+		{"diff.autoRefreshIndex", "true"},
 		{"safe.bareRepository", "explicit"},
 		{"status.submoduleSummary", "false"},
 	}
@@ -78,7 +101,8 @@ type gitRun struct {
 func (g gitRepo) start(ctx context.Context, run gitRun) error {
 	program := g.cfg.policy.findProgram(g.root, "git")
 	if program == "" {
-		return fail(codeGitRequired, "Install git and put it on the bridge's PATH.", "No git is on PATH outside the workspace.")
+		return fail(codeGitRequired, "Install git and put it on the bridge's PATH.",
+			"No git is on PATH outside the workspace.")
 	}
 	env := append(g.cfg.childEnv(), "PATH="+g.cfg.policy.searchPathFor(g.root), "GIT_OPTIONAL_LOCKS=0",
 		"GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
@@ -90,12 +114,16 @@ func (g gitRepo) start(ctx context.Context, run gitRun) error {
 		}
 		settings = append(settings, filters...)
 	}
+	index := g.index
 	if readsWorkTree(run.args) && run.args[0] == "diff" {
-		index, err := g.copyIndex()
+		copied, err := g.copyIndex()
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(filepath.Dir(index))
+		defer os.RemoveAll(filepath.Dir(copied))
+		index = copied
+	}
+	if index != "" {
 		env = append(env, "GIT_INDEX_FILE="+index)
 	}
 	cmd := exec.CommandContext(ctx, program, append([]string{"--no-pager"}, run.args...)...)
@@ -119,7 +147,7 @@ func readsWorkTree(args []string) bool {
 		return !slices.Contains(args, "--no-index")
 	}
 	return !slices.Contains(strings.Fields("--version config log show grep branch ls-tree rev-parse rev-list shortlog "+
-		"merge-base describe hash-object check-ignore merge-file read-tree for-each-ref symbolic-ref"), args[0])
+		"merge-base describe hash-object check-attr check-ignore merge-file read-tree for-each-ref symbolic-ref"), args[0])
 }
 
 // copyIndex gives git diff an index to refresh, which it does whatever it is
@@ -130,7 +158,7 @@ func (g gitRepo) copyIndex() (string, error) {
 		return "", err
 	}
 	own, _ := gitFolders(repoTop(g.dir))
-	from, to := filepath.Join(own, "index"), filepath.Join(temp, "index")
+	from, to := cmp.Or(g.index, filepath.Join(own, "index")), filepath.Join(temp, "index")
 	info, err := os.Stat(from)
 	if err != nil {
 		return to, nil // as before the first git add
@@ -147,7 +175,8 @@ func (g gitRepo) run(ctx context.Context, run gitRun) error {
 	stderr := &excerpt{headSize: 500}
 	run.stderr, run.env = stderr, append([]string{"GIT_LITERAL_PATHSPECS=1"}, run.env...)
 	err := g.start(ctx, run)
-	if exit, ran := errors.AsType[*exec.ExitError](err); ran && run.differs && exit.ExitCode() == 1 && stderr.String() == "" {
+	exit, ran := errors.AsType[*exec.ExitError](err)
+	if ran && run.differs && exit.ExitCode() == 1 && stderr.String() == "" {
 		return nil
 	}
 	if _, explained := errors.AsType[*failure](err); err == nil || explained || ctx.Err() != nil {
@@ -158,11 +187,39 @@ func (g gitRepo) run(ctx context.Context, run gitRun) error {
 }
 
 // stream passes git's output to use, which must read all of it.
-func (g gitRepo) stream(ctx context.Context, use func(io.Reader) error, args ...string) error {
+func (g gitRepo) stream(ctx context.Context, run gitRun, use func(*bufio.Reader) error) error {
 	r, w := io.Pipe()
+	run.stdout = w
+	var running sync.WaitGroup
+	running.Go(func() { w.CloseWithError(g.run(ctx, run)) })
+	defer running.Wait() // for its copy of the index to be removed
 	defer r.Close()
-	go func() { w.CloseWithError(g.run(ctx, gitRun{args: args, stdout: w})) }()
-	return use(r)
+	return use(bufio.NewReaderSize(r, 64<<10))
+}
+
+// blobHeads passes on the first size bytes of each of the objects that exist.
+func (g gitRepo) blobHeads(ctx context.Context, ids []string, size int, use func(id string, head []byte)) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	run := gitRun{args: []string{"cat-file", "--batch", "--buffer"},
+		stdin: strings.NewReader(strings.Join(ids, "\n") + "\n")}
+	return g.stream(ctx, run, func(out *bufio.Reader) error {
+		for {
+			line, err := out.ReadString('\n')
+			if err == io.EOF {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if words := strings.Fields(line); len(words) == 3 {
+				length, _ := strconv.Atoi(words[2])
+				head, _ := out.Peek(min(length, size))
+				use(words[0], head)
+				out.Discard(length + len("\n"))
+			}
+		}
+	})
 }
 
 func (g gitRepo) output(ctx context.Context, args ...string) (string, error) {
@@ -202,7 +259,7 @@ func (g gitRepo) require(what, hint string) error {
 
 // commit returns the id of the commit that revision names.
 func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
-	if !strings.HasPrefix(revision, "-") && !strings.Contains(revision, ":") {
+	if isPlainRevision(revision) {
 		out, err := g.output(ctx, "rev-parse", "--verify", revision+"^{commit}")
 		if id := strings.TrimSpace(out); err != nil || isObjectID(id) {
 			return id, err
@@ -213,12 +270,40 @@ func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
 
 func isObjectID(s string) bool { return len(s) >= 40 && strings.Trim(s, "0123456789abcdef") == "" }
 
-// commitOrEmpty gives the empty tree for what is before the first commit.
-func (g gitRepo) commitOrEmpty(ctx context.Context, revision string) (string, error) {
-	id, err := g.commit(ctx, revision)
+func isPlainRevision(s string) bool { return !strings.HasPrefix(s, "-") && !strings.Contains(s, ":") }
+
+// commitOrEmpty gives no id, and the empty tree as the side of a diff, for what
+// is before the first commit.
+func (g gitRepo) commitOrEmpty(ctx context.Context, revision string) (id, side string, err error) {
+	id, err = g.commit(ctx, revision)
 	if err != nil {
-		id, err = g.output(ctx, "hash-object", "-t", "tree", "--stdin")
+		side, err = g.emptyTree(ctx)
+		return "", side, err
 	}
+	return id, id, nil
+}
+
+func (g gitRepo) emptyTree(ctx context.Context) (string, error) {
+	id, err := g.output(ctx, "hash-object", "-t", "tree", "--stdin")
+	return strings.TrimSpace(id), err
+}
+
+// branch returns the full name of the local or remote branch that revision
+// names, or "".
+func (g gitRepo) branch(ctx context.Context, revision string) string {
+	if !isPlainRevision(revision) {
+		return ""
+	}
+	name, _ := g.output(ctx, "rev-parse", "--verify", "--symbolic-full-name", revision)
+	if strings.HasPrefix(name, "refs/heads/") || strings.HasPrefix(name, "refs/remotes/") {
+		return strings.TrimSpace(name)
+	}
+	return ""
+}
+
+// mergeBase takes the ids of two commits.
+func (g gitRepo) mergeBase(ctx context.Context, a, b string) (string, error) {
+	id, err := g.output(ctx, "merge-base", a, b)
 	return strings.TrimSpace(id), err
 }
 

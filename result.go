@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -26,7 +27,7 @@ const (
 	errorPageSize = 9_000
 
 	maxDenials   = 200
-	maxToolCalls = 100
+	maxToolCalls = 10
 )
 
 type result struct {
@@ -39,8 +40,10 @@ type result struct {
 	Answer    string   `json:"answer,omitempty"`
 
 	Verdict      string        `json:"verdict,omitempty"`
+	Reviewed     *reviewed     `json:"reviewed,omitempty"`
 	Findings     []finding     `json:"findings,omitempty"`
 	Omitted      []omission    `json:"omitted,omitempty"`
+	Skipped      []omission    `json:"skipped,omitempty"`
 	ChangedFiles []changedFile `json:"changedFiles,omitempty"`
 	OtherChanges []changedFile `json:"otherChanges,omitempty"`
 	Denials      []denial      `json:"denials,omitempty"`
@@ -63,13 +66,24 @@ type result struct {
 	Diff       string `json:"diff,omitempty"`
 }
 
+type reviewed struct {
+	Target string `json:"target"`
+	Base   string `json:"base,omitempty"`
+	Head   string `json:"head,omitempty"`
+	Files  int    `json:"files"`
+	Parts  int    `json:"parts"`
+	// Complete tells what the verdict cannot once there is a finding.
+	Complete bool `json:"complete"`
+}
+
 type finding struct {
-	Severity string `json:"severity"`
-	Path     string `json:"path,omitempty"`
-	Line     int    `json:"line,omitempty"`
-	Title    string `json:"title"`
-	Detail   string `json:"detail,omitempty"`
-	Located  bool   `json:"located"`
+	Severity string   `json:"severity"`
+	Path     string   `json:"path,omitempty"`
+	Line     int      `json:"line,omitempty"`
+	Title    string   `json:"title"`
+	Detail   string   `json:"detail,omitempty"`
+	Located  bool     `json:"located"`
+	FoundBy  []string `json:"foundBy,omitempty"`
 }
 
 type omission struct {
@@ -111,11 +125,31 @@ func (r *result) addDenials(denials ...denial) {
 	}
 }
 
+// shortenToolCalls keeps those that did not complete, then the last, and counts all.
 func (r *result) shortenToolCalls() {
-	if len(r.ToolCalls) > maxToolCalls {
-		r.notice("toolCalls lists the first %d of %d.", maxToolCalls, len(r.ToolCalls))
-		r.ToolCalls = r.ToolCalls[:maxToolCalls]
+	if len(r.ToolCalls) <= maxToolCalls {
+		return
 	}
+	kinds, room := map[string]int{}, maxToolCalls
+	for _, call := range r.ToolCalls {
+		kinds[cmp.Or(call.Kind, "other")]++
+		if call.Status != statusCompleted {
+			room--
+		}
+	}
+	var kept []toolCall
+	for _, call := range slices.Backward(r.ToolCalls) {
+		if call.Status == statusCompleted {
+			room--
+		}
+		if len(kept) < maxToolCalls && (call.Status != statusCompleted || room >= 0) {
+			kept = append(kept, call)
+		}
+	}
+	slices.Reverse(kept)
+	r.notice("toolCalls lists %d of %d: failed ones, then the last. By kind: %s.",
+		len(kept), len(r.ToolCalls), jsonText(kinds))
+	r.ToolCalls = kept
 }
 
 // text is complete by itself, since some clients show their model nothing else.
@@ -160,9 +194,9 @@ func (r result) text() string {
 // pages cuts the result so that its texts and lists join to the whole again.
 // The single values are on every page.
 func (r result) pages() []result {
-	head := result{Status: r.Status, Error: r.Error, RunID: r.RunID, SessionID: r.SessionID, Session: r.Session, Verdict: r.Verdict,
-		Sandbox:    r.Sandbox,
-		StopReason: r.StopReason, Usage: r.Usage, ConfiguredModel: r.ConfiguredModel, EffectiveModel: r.EffectiveModel, ModelSource: r.ModelSource}
+	head := result{Status: r.Status, Error: r.Error, RunID: r.RunID, SessionID: r.SessionID, Session: r.Session,
+		Verdict: r.Verdict, Reviewed: r.Reviewed, Sandbox: r.Sandbox, StopReason: r.StopReason, Usage: r.Usage,
+		ConfiguredModel: r.ConfiguredModel, EffectiveModel: r.EffectiveModel, ModelSource: r.ModelSource}
 	var testOutput string
 	if r.Test != nil {
 		head.Test = new(*r.Test)
@@ -184,6 +218,7 @@ func (r result) pages() []result {
 			takeItems(&p, &page.ChangedFiles, &r.ChangedFiles)
 			takeItems(&p, &page.OtherChanges, &r.OtherChanges)
 			takeItems(&p, &page.Omitted, &r.Omitted)
+			takeItems(&p, &page.Skipped, &r.Skipped)
 			takeItems(&p, &page.Remaining, &r.Remaining)
 			takeItems(&p, &page.Chunks, &r.Chunks)
 		}
@@ -200,7 +235,8 @@ func (r result) pages() []result {
 		more = p.more
 		if more {
 			page.NextCursor = strconv.Itoa(len(pages) + 2)
-			page.Next = fmt.Sprintf("This is page %d, and more follows. Call copilot_result with runId %s and cursor %s.", len(pages)+1, r.RunID, page.NextCursor)
+			page.Next = fmt.Sprintf("This is page %d, and more follows. "+
+				"Call copilot_result with runId %s and cursor %s.", len(pages)+1, r.RunID, page.NextCursor)
 		}
 		pages = append(pages, page)
 	}

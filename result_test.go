@@ -27,7 +27,7 @@ func TestPagesJoinToTheWhole(t *testing.T) {
 		for i := range random.IntN(1500) {
 			name := fmt.Sprint("some/folder/file", i)
 			whole.ChangedFiles, whole.Remaining = append(whole.ChangedFiles, changedFile{name, "modified"}), append(whole.Remaining, name)
-			if i < maxToolCalls {
+			if i < 100 {
 				whole.Findings, whole.ToolCalls = append(whole.Findings, finding{Detail: text(200)}), append(whole.ToolCalls, toolCall{Title: text(20)})
 			}
 		}
@@ -64,4 +64,15 @@ testOutput:
 diff:
 +x
 `)
+}
+
+func TestToolCallsStayShort(t *testing.T) {
+	var r result
+	for i := range 120 {
+		r.ToolCalls = append(r.ToolCalls, toolCall{fmt.Sprint(i), []string{"read", "edit"}[i%2], statusCompleted})
+	}
+	r.ToolCalls[3].Status = statusFailed
+	r.shortenToolCalls()
+	same(t, []any{len(r.ToolCalls), r.ToolCalls[0].Title, r.ToolCalls[1].Title}, []any{maxToolCalls, "3", "111"})
+	wantText(t, r.Notices[0], "10 of 120", `{"edit":60,"read":60}`)
 }

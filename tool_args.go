@@ -14,6 +14,7 @@ import (
 
 const (
 	toolAsk    = "ask_copilot"
+	toolReview = "copilot_review"
 	toolHealth = "copilot_health"
 
 	maxListArgument = 10_000
@@ -36,20 +37,20 @@ type param struct {
 	name, kind, doc string
 	required        bool
 	enum            []string
-	min, max        int64
-	isName          bool // it ends up among Copilot's arguments
+	min, max        int64 // of a number, or of the length of a list of names
+	isName          bool  // it ends up among Copilot's arguments
 }
 
 // toolArgs holds the arguments of every tool.
 type toolArgs struct {
 	WorkspaceRoot, Model, Agent, ReasoningEffort, SessionID string
-	AdditionalDirs, TargetPaths                             []string
+	AdditionalDirs, TargetPaths, Models                     []string
 	FreshSession, AllowTests, DryRun                        bool
 	AllowTools, IncludeGitDiff, RequireCleanGit             *bool
 	WaitMs                                                  *int64
 
 	Prompt, Context, Instruction, DiffTarget, TestCommand, Strategy string
-	MaxFixAttempts, ChunkSize, MaxParallel                          int
+	MaxFixAttempts, ChunkSize, MaxParallel, MaxParts                int
 	RunID, Cursor, Action, Reason                                   string
 
 	caller caller
@@ -63,7 +64,8 @@ func (t *tool) parse(raw json.RawMessage) (*toolArgs, error) {
 		names = append(names, p.name)
 	}
 	refuse := func(format string, args ...any) (*toolArgs, error) {
-		return nil, rpcErrorf(codeInvalidParams, "%s: %s. Allowed arguments: %s", t.name, fmt.Sprintf(format, args...), strings.Join(names, ", "))
+		return nil, rpcErrorf(codeInvalidParams, "%s: %s. Allowed arguments: %s",
+			t.name, fmt.Sprintf(format, args...), strings.Join(names, ", "))
 	}
 	var fields map[string]json.RawMessage
 	if raw != nil && json.Unmarshal(raw, &fields) != nil {
@@ -88,7 +90,16 @@ func (t *tool) parse(raw json.RawMessage) (*toolArgs, error) {
 		}
 	}
 	args := &toolArgs{}
-	return args, json.Unmarshal(jsonLine(values), args)
+	if err := json.Unmarshal(jsonLine(values), args); err != nil {
+		return nil, err
+	}
+	if args.Models != nil {
+		if args.Model != "" || args.SessionID != "" {
+			return refuse("models gives each model a fresh session, so leave out model and sessionId")
+		}
+		args.FreshSession = true
+	}
+	return args, nil
 }
 
 // parse returns nil for an argument that is absent. Models also write null and
@@ -118,14 +129,7 @@ func (p param) parse(raw json.RawMessage) (any, error) {
 		}
 		return int64(n), nil
 	case "array":
-		var items []string
-		if json.Unmarshal(raw, &items) != nil || len(items) > maxListArgument || slices.ContainsFunc(items, func(s string) bool { return strings.TrimSpace(s) == "" }) {
-			return nil, fmt.Errorf("must be a list of at most %d strings, none of them empty", maxListArgument)
-		}
-		if len(items) == 0 {
-			return nil, nil
-		}
-		return items, nil
+		return p.parseList(raw)
 	}
 	var s string
 	if json.Unmarshal(raw, &s) != nil {
@@ -142,4 +146,30 @@ func (p param) parse(raw json.RawMessage) (any, error) {
 		return strings.ToLower(trimmed), nil
 	}
 	return nil, fmt.Errorf("must be one of %s", strings.Join(p.enum, ", "))
+}
+
+func (p param) parseList(raw json.RawMessage) (any, error) {
+	var items []string
+	err := json.Unmarshal(raw, &items)
+	isBlank := func(s string) bool { return strings.TrimSpace(s) == "" }
+	switch {
+	case err != nil || len(items) > maxListArgument || slices.ContainsFunc(items, isBlank):
+		return nil, fmt.Errorf("must be a list of at most %d strings, none of them empty", maxListArgument)
+	case len(items) == 0:
+		return nil, nil
+	case !p.isName:
+		return items, nil
+	}
+	distinct := map[string]bool{}
+	for i, item := range items {
+		items[i] = strings.TrimSpace(item)
+		distinct[items[i]] = true
+		if err := checkName(items[i]); err != nil {
+			return nil, err
+		}
+	}
+	if n := int64(len(items)); n < p.min || n > p.max || len(distinct) < len(items) {
+		return nil, fmt.Errorf("must be %d to %d different names", p.min, p.max)
+	}
+	return items, nil
 }

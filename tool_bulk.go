@@ -61,17 +61,15 @@ func bulkFiles(ctx context.Context, k *task) ([]string, error) {
 	var names, skipped []string
 	seen, anywhere := map[string]bool{}, *k.scope
 	anywhere.targets, anywhere.host = nil, nil // each write is judged again
-	for _, t := range k.scope.targets {
-		files, err := filesOf(ctx, k, t)
-		if err != nil {
-			return nil, err
-		}
-		for _, path := range files {
-			if v := k.cfg.policy.judge(&anywhere, action{actWrite, path}); !v.allowed {
-				skipped = append(skipped, relative(k.scope.root, path))
-			} else if !seen[v.path] {
-				seen[v.path], names = true, append(names, relative(k.scope.root, v.path))
-			}
+	files, err := filesOf(ctx, k, k.scope.targets, false)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range slices.Concat(files...) {
+		if v := k.cfg.policy.judge(&anywhere, action{actWrite, path}); !v.allowed {
+			skipped = append(skipped, relative(k.scope.root, path))
+		} else if !seen[v.path] {
+			seen[v.path], names = true, append(names, relative(k.scope.root, v.path))
 		}
 	}
 	if skipped != nil {

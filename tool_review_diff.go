@@ -1,252 +1,454 @@
-// The diff under review: bounded, without secret files, and with a name for all
-// that is left out. A file is in it whole or not at all.
+// What is under review: each file with its patch, or with the reason why the
+// model will not get it. No patch is kept before the policy has judged its file.
 
 package main
 
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
-// maxReviewDiff is about 50,000 tokens, which leaves a model room to read on.
-const maxReviewDiff = 180_000
+const (
+	modeSubmodule = "160000"
+
+	reasonTooLarge   = "too large"
+	reasonNoRoom     = "beyond maxParts"
+	reasonUnreadable = "unreadable"
+	reasonRepository = "a repository of its own"
+)
+
+type reviewFile struct {
+	name, oldName    string // in the workspace; the same, unless it was renamed
+	status           string // git's letter, or ? for a file that is read from disk
+	oldID, newID     string
+	oldMode, newMode string
+	binary           bool
+	rank             int
+
+	// One of these, in the end.
+	patch            string
+	skipped, omitted string // why
+}
+
+func (f *reviewFile) pending() bool { return f.skipped == "" && f.omitted == "" }
 
 type reviewSubject struct {
-	task    *task
-	git     gitRepo
-	targets []target
+	reviewTarget
+	task     *task
+	targets  *targetSet
+	asIs     bool // files, and no diff
+	capacity int  // of all parts together
+	// kept counts the bytes of patches by rank, which bounds memory without
+	// letting what git lists first crowd out the source.
+	kept [ranks]int
 
-	title   string
-	tip     string // the commit of the new side, ":0" for the index, "" for the disk
-	diff    strings.Builder
-	files   []string // all that changed
-	omitted []omission
+	files      []*reviewFile // those that the targets cover
+	touched    []string      // the paths of all that changed in the repository, whatever the targets
+	submodules []sides       // each before those within it
 }
 
-func (s *reviewSubject) gather(ctx context.Context, target string) error {
-	if err := s.git.require("Reviewing a diff", "Pass includeGitDiff: false and targetPaths, to review files as they are."); err != nil {
-		return err
-	}
-	for _, t := range s.targets {
-		if !within(s.git.dir, t.base) {
-			return fail(codeBadPath, "Pass paths in the workspace, or another workspaceRoot.", "The target %q is outside the workspace.", t.base)
-		}
-	}
-	sides, err := s.resolve(ctx, target)
-	if err != nil {
-		return err
-	}
-	if err := s.eachFile(ctx, sides, s.add); err != nil {
-		return err
-	}
-	slices.Sort(s.files)
-	changed := func(name string) bool {
-		_, found := slices.BinarySearch(s.files, name)
-		return found
-	}
-	if s.tip != "" {
-		var stale []string
-		err := s.eachFile(ctx, strings.Fields(strings.TrimPrefix(s.tip, ":0")), func(f fileDiff) {
-			if changed(f.name) {
-				stale = append(stale, f.name)
-			}
-		})
-		if stale != nil {
-			s.task.notice("On disk, where Copilot reads, %d files differ from what was reviewed: %s", len(stale), jsonText(stale))
-		}
-		return err
-	}
-	staged, err := s.git.fields(ctx, "diff", "--cached", "--name-only", "--relative", "--no-renames", "-z", sides[0], "--")
-	if err != nil {
-		return err
-	}
-	for _, name := range staged {
-		if !changed(name) && s.wanted(name) {
-			s.omit(name, "staged, but changed back on disk; review it with diffTarget staged")
-		}
-	}
-	untracked, err := s.git.fields(ctx, "ls-files", "--others", "--exclude-standard", "-z")
-	if err != nil {
-		return err
-	}
-	return s.addUntracked(ctx, untracked)
-}
-
-// resolve turns diffTarget into arguments for git diff. They hold only ids, so
-// nothing that the caller wrote can act as a flag.
-func (s *reviewSubject) resolve(ctx context.Context, target string) ([]string, error) {
-	commit := func(revision string) (string, error) {
-		id, err := s.git.commit(ctx, cmp.Or(revision, "HEAD"))
-		if strings.HasPrefix(revision, "-") || failedWith(err, codeGitFailed) {
-			return "", fail(codeBadDiffTarget, "Pass working, staged, a commit, or a range such as main...HEAD.", "diffTarget %q does not name a commit here.", clip(target, 200))
-		}
-		return id, err
-	}
-	switch strings.ToLower(target) {
-	case "", "working":
-		s.title = "the uncommitted work"
-		head, err := s.git.commitOrEmpty(ctx, "HEAD")
-		return []string{head}, err
-	case "staged":
-		s.title, s.tip = "the staged changes", ":0"
-		head, err := s.git.commitOrEmpty(ctx, "HEAD")
-		return []string{"--cached", head}, err
-	}
-	s.title = strconv.Quote(target)
-	for _, dots := range []string{"...", ".."} {
-		if from, to, ok := strings.Cut(target, dots); ok {
-			base, errFrom := commit(from)
-			tip, errTo := commit(to)
-			s.tip = tip
-			return []string{base + dots + tip}, cmp.Or(errFrom, errTo)
-		}
-	}
-	var err error
-	if s.tip, err = commit(target); err != nil {
-		return nil, err
-	}
-	parent, err := s.git.commitOrEmpty(ctx, s.tip+"^")
-	return []string{parent, s.tip}, err
-}
-
-// fileDiff is one file's part of a diff.
-type fileDiff struct {
-	name, oldName string
-	text          []byte
-	problem       string // why it cannot be shown
-}
-
-// eachFile streams a diff, holding at most one bounded file of it.
-func (s *reviewSubject) eachFile(ctx context.Context, sides []string, use func(fileDiff)) error {
-	args := slices.Concat(strings.Fields("diff "+gitNoPrograms+" --no-color --src-prefix=a/ --dst-prefix=b/ --relative -U3 -M --ignore-submodules=untracked"), sides, []string{"--"})
-	return s.git.stream(ctx, func(r io.Reader) error { return splitDiff(r, use) }, args...)
-}
-
-func splitDiff(r io.Reader, use func(fileDiff)) error {
-	var f fileDiff
-	flush := func() {
-		if f.name != "" || f.text != nil {
-			use(f)
-		}
-		f = fileDiff{}
-	}
-	for lines, header := bufio.NewReaderSize(r, 64<<10), false; ; {
-		line, err := readLine(lines, maxReviewDiff)
-		switch {
-		case err == io.EOF:
-			flush()
-			return nil
-		case err != nil && err != errLineTooLong:
-			return err
-		case err != nil || len(f.text) > maxReviewDiff:
-			f.text, f.problem = nil, "too large"
-		}
-		if header = header && len(line) > 0 && line[0] != '@'; len(line) > 0 && (line[0] == 'd' || line[0] == '*' || header) {
-			text := strings.TrimSuffix(string(line), "\n")
-			if strings.HasPrefix(text, "diff --") || strings.HasPrefix(text, "* Unmerged path ") {
-				flush()
-				header = true
-			}
-			f.readHeader(text)
-		}
-		if f.problem == "" {
-			f.text = append(f.text, line...)
-		}
-	}
-}
-
-func (f *fileDiff) readHeader(line string) {
-	unquoted := func(name string) string {
-		if plain, err := strconv.Unquote(name); err == nil && name[0] == '"' {
-			return plain
-		}
+func (s *reviewSubject) path(name string) string {
+	if filepath.IsAbs(name) {
 		return name
 	}
-	if names, ok := strings.CutPrefix(line, "diff --git "); ok {
-		// Both halves are the same name, except in a rename, whose own lines follow.
-		f.name = strings.TrimPrefix(unquoted(names[len(names)/2+1:]), "b/")
-	} else if name, ok := strings.CutPrefix(line, "rename from "); ok {
-		f.oldName = unquoted(name)
-	} else if name, ok := strings.CutPrefix(line, "rename to "); ok {
-		f.name = unquoted(name)
-	} else if name, ok := strings.CutPrefix(strings.Replace(line, "diff --cc", "* Unmerged path", 1), "* Unmerged path "); ok {
-		f.name, f.problem = unquoted(name), "unmerged"
-	} else if strings.HasPrefix(line, "Binary files ") {
-		f.problem = "binary"
-	} else if strings.HasSuffix(line, " 160000") && !strings.HasPrefix(line, "---") && !strings.HasPrefix(line, "+++") {
-		f.problem = "a repository of its own"
+	return filepath.Join(s.git.dir, name)
+}
+
+func (s *reviewSubject) judge(name string) verdict {
+	if s.asIs {
+		return s.task.cfg.policy.judgeRead(s.task.scope, s.git.dir, name)
 	}
-}
-
-func (s *reviewSubject) wanted(name string) bool {
-	return (&scope{targets: s.targets}).targeted(filepath.Join(s.git.dir, name))
-}
-
-func (s *reviewSubject) readable(name string) verdict {
 	return s.task.cfg.policy.judgeStored(s.task.scope, s.git.dir, name)
 }
 
-func (s *reviewSubject) omit(name, reason string) {
-	s.omitted = append(s.omitted, omission{name, reason})
+func (s *reviewSubject) readable(name string) bool { return s.judge(name).allowed }
+
+// wanted takes a name that ends in a slash for all that may be in that folder.
+func (s *reviewSubject) wanted(name string) bool {
+	return s.targets.covers(s.path(name)) || strings.HasSuffix(name, "/") && s.targets.reaches(s.path(name))
 }
 
-func (s *reviewSubject) add(f fileDiff) {
-	names := slices.Compact([]string{f.name, cmp.Or(f.oldName, f.name)})
-	if !slices.ContainsFunc(names, s.wanted) {
-		return
+// gatherFiles takes the targets as they are.
+func (s *reviewSubject) gatherFiles(ctx context.Context) error {
+	targets := s.targets.list
+	if targets == nil {
+		targets = []target{{base: s.git.dir}}
 	}
-	s.files = append(s.files, names...)
-	if f.problem == "" && s.diff.Len()+len(f.text) > maxReviewDiff {
-		f.problem = "too large"
+	lists, err := filesOf(ctx, s.task, targets, true)
+	if err != nil {
+		return err
 	}
-	for _, name := range names {
-		if f.problem != "" {
-			break
+	var files []*reviewFile
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...)))) {
+		if exists(path) {
+			files = append(files, diskFile(relative(s.git.dir, path)))
 		}
-		if v := s.readable(name); !v.allowed {
-			f.problem = v.rule
-		}
 	}
-	if f.problem != "" {
-		s.omit(f.name, f.problem)
-	} else {
-		s.diff.Write(f.text)
-	}
+	return s.admit(ctx, s.sides, files)
 }
 
-func (s *reviewSubject) addUntracked(ctx context.Context, names []string) error {
-	var created []change
-	contents, room := map[string][]byte{}, int64(maxReviewDiff-s.diff.Len())
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !s.wanted(name) }) {
-		f, path := fileDiff{name: name}, filepath.Join(s.git.dir, name)
-		info, err := os.Lstat(path)
-		switch v := s.readable(name); {
-		case !v.allowed:
-			f.problem = v.rule
-		case err == nil && info.IsDir():
-			f.problem = "a repository of its own"
-		case err == nil && info.Size() > room:
-			f.problem = "too large"
-		default:
-			state, data, err := observe(path)
-			if err == nil && utf8.Valid(data) && !bytes.Contains(data, []byte{0}) {
-				created, contents[state.Sum] = append(created, change{Path: rawText(path), To: state}), data
-				room -= int64(len(data) + len(name))
-				continue
+func diskFile(name string) *reviewFile { return &reviewFile{name: name, oldName: name, status: "?"} }
+
+func (s *reviewSubject) gatherChange(ctx context.Context) error {
+	if top := repoTop(s.git.dir); top != s.git.dir { // instructions and attributes also come from above
+		whole := s.sides
+		whole.git.dir = top
+		changed, err := whole.names(ctx)
+		if err != nil {
+			return err
+		}
+		untracked, err := whole.untracked(ctx)
+		if err != nil {
+			return err
+		}
+		for _, name := range append(changed, untracked...) {
+			s.touched = append(s.touched, filepath.Join(top, name))
+		}
+	}
+	return s.gatherRepository(ctx, s.sides)
+}
+
+func (s *reviewSubject) gatherRepository(ctx context.Context, d sides) error {
+	untracked, err := d.untracked(ctx)
+	if err != nil {
+		return err
+	}
+	var files []*reviewFile
+	args := append(d.diffArgs(gitNoPrograms+" --raw --no-abbrev --numstat --patch --no-color -U3 -M"),
+		"--src-prefix=a/"+d.prefix, "--dst-prefix=b/"+d.prefix, "--")
+	err = d.git.stream(ctx, gitRun{args: args}, func(out *bufio.Reader) error {
+		files, err = readFileList(out, d.prefix)
+		if err != nil {
+			return err
+		}
+		for _, name := range untracked {
+			files = append(files, diskFile(d.prefix+name))
+		}
+		if err := s.admit(ctx, d, files); err != nil {
+			return err
+		}
+		return s.readPatches(out, files)
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.compareWithDisk(ctx, d, files); err != nil {
+		return err
+	}
+	return s.gatherSubmodules(ctx, d, files)
+}
+
+// admit decides which files the model is to get, and reads those from disk.
+func (s *reviewSubject) admit(ctx context.Context, d sides, files []*reviewFile) error {
+	var open []*reviewFile
+	for _, f := range files {
+		names := slices.Compact([]string{f.name, f.oldName})
+		for _, name := range names {
+			s.touched = append(s.touched, s.path(name))
+		}
+		if !slices.ContainsFunc(names, s.wanted) {
+			f.omitted = "no target"
+			continue
+		}
+		s.files, f.rank = append(s.files, f), rankOf(f.name)
+		for _, name := range names {
+			if v := s.judge(name); !v.allowed {
+				f.omitted = v.rule
 			}
-			f.problem = map[bool]string{true: "binary", false: "unreadable"}[err == nil]
 		}
-		s.add(f)
+		if f.status == "D" && f.omitted == "secret_path" { // its content would not be shown anyway
+			f.skipped, f.omitted = skipDeleted, ""
+		}
+		if f.pending() {
+			open = append(open, f)
+		}
 	}
-	diff, err := diffOf(ctx, s.git, created, func(state fileState) ([]byte, error) { return contents[state.Sum], nil })
-	return cmp.Or(err, splitDiff(strings.NewReader(diff), s.add))
+	if err := s.skipByKind(ctx, d, open); err != nil {
+		return err
+	}
+	for _, f := range open {
+		switch {
+		case !f.pending():
+		case f.status == "U":
+			f.omitted = "unmerged"
+		case f.status == "?":
+			s.readFromDisk(f)
+		case f.binary:
+			f.leaveBinary()
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// readFromDisk shows a whole file as a new one.
+func (s *reviewSubject) readFromDisk(f *reviewFile) {
+	path, mode := s.path(f.name), "100644"
+	var data []byte
+	info, err := os.Lstat(path)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		f.omitted = reasonRepository
+	case info.Mode()&os.ModeSymlink != 0:
+		var to string
+		to, err = os.Readlink(path)
+		data, mode = []byte(to), "120000"
+	case bytes.Contains(fileHead(path), []byte{0}):
+		f.leaveBinary()
+	case s.fits(f, int(info.Size())):
+		data, err = readLimited(path, int64(s.capacity))
+		if info.Mode()&0o100 != 0 {
+			mode = "100755"
+		}
+	}
+	if err != nil {
+		f.omitted = reasonUnreadable
+	}
+	if f.pending() {
+		s.keep(f, newFilePatch(f, mode, string(data)))
+	}
+}
+
+// fits omits the file if there is no room for that much of it.
+func (s *reviewSubject) fits(f *reviewFile, size int) bool {
+	if size > s.capacity {
+		f.omitted = reasonTooLarge
+	} else if s.kept[f.rank]+size > s.capacity {
+		f.omitted = reasonNoRoom
+	}
+	return f.pending()
+}
+
+func (s *reviewSubject) keep(f *reviewFile, patch string) {
+	if s.fits(f, len(patch)) {
+		f.patch = spellOut(patch)
+		s.kept[f.rank] += len(patch)
+	}
+}
+
+// readPatches gives each patch to the file whose header it starts with. One
+// that no admitted file expects is dropped.
+func (s *reviewSubject) readPatches(out *bufio.Reader, files []*reviewFile) error {
+	byHeader := map[string]*reviewFile{}
+	for _, f := range files {
+		if f.status == "?" {
+			continue
+		}
+		header := patchHeader(f)
+		if _, taken := byHeader[header]; taken { // two renames can read alike
+			f = nil
+		}
+		byHeader[header] = f
+	}
+	var current *reviewFile
+	var patch []byte
+	turnTo := func(next *reviewFile) {
+		if current != nil && current != next { // a file that became a link has two patches
+			s.keep(current, string(patch))
+			patch = patch[:0]
+		}
+		current = next
+	}
+	for {
+		line, err := readLine(out, maxPartSize)
+		if err == io.EOF {
+			break
+		} else if err != nil && err != errLineTooLong {
+			return err
+		}
+		if bytes.HasPrefix(line, []byte("diff --")) || bytes.HasPrefix(line, []byte("* Unmerged")) {
+			turnTo(byHeader[string(line)])
+		}
+		switch {
+		case current == nil || !current.pending():
+		case err != nil || len(patch) > s.capacity:
+			current.omitted = reasonTooLarge
+		default:
+			patch = append(patch, line...)
+			continue
+		}
+		current, patch = nil, patch[:0]
+	}
+	turnTo(nil)
+	for _, f := range files {
+		if f.pending() && f.patch == "" {
+			f.omitted = reasonUnreadable
+		}
+	}
+	return nil
+}
+
+// compareWithDisk looks for the versions that this diff does not show.
+func (s *reviewSubject) compareWithDisk(ctx context.Context, d sides, files []*reviewFile) error {
+	listed := map[string]bool{}
+	for _, f := range files {
+		listed[f.name], listed[f.oldName] = true, true
+	}
+	var names []string
+	var err error
+	switch d.to {
+	case onDisk:
+		names, err = sides{git: d.git, from: d.from, to: inIndex}.names(ctx)
+	case inIndex:
+		names, err = d.git.fields(ctx, "diff", "--relative", "-z", "--name-only", "--ignore-submodules=dirty", "--")
+	default:
+		names, err = sides{git: d.git, from: d.to, to: onDisk}.names(ctx)
+	}
+	var stale []string
+	for _, name := range names {
+		switch name = d.prefix + name; {
+		case !s.wanted(name):
+		case d.to == onDisk && !listed[name]:
+			s.omit(name, "staged or committed, but changed back on disk")
+		case d.to != onDisk && listed[name]:
+			stale = append(stale, name)
+		}
+	}
+	if stale != nil {
+		s.task.notice("On disk, where Copilot reads, %d files differ from what was reviewed: %s",
+			len(stale), jsonText(stale))
+	}
+	return err
+}
+
+func (s *reviewSubject) omit(name, reason string) {
+	s.files = append(s.files, &reviewFile{name: name, oldName: name, omitted: reason})
+}
+
+// gatherSubmodules goes into those whose commit changed and, for work on disk,
+// into all: a repository's settings can keep git from calling one dirty.
+func (s *reviewSubject) gatherSubmodules(ctx context.Context, d sides, files []*reviewFile) error {
+	links := map[string]*reviewFile{}
+	if d.to == onDisk {
+		paths, err := d.git.submodules(ctx)
+		if err != nil {
+			return err
+		}
+		for _, path := range paths {
+			name := relative(s.git.dir, path)
+			links[name] = &reviewFile{name: name, oldName: name, oldMode: modeSubmodule, oldID: "HEAD"}
+		}
+	}
+	for _, f := range files {
+		if f.newMode == modeSubmodule {
+			links[f.name] = f
+		}
+	}
+	for _, name := range sortedKeys(links) {
+		reason, err := s.gatherSubmodule(ctx, d, links[name])
+		if err != nil {
+			return err
+		}
+		if reason != "" && s.wanted(name+"/") {
+			s.omit(name+"/", reason)
+		}
+	}
+	return nil
+}
+
+// gatherSubmodule returns a reason if it cannot.
+func (s *reviewSubject) gatherSubmodule(ctx context.Context, outer sides, link *reviewFile) (string, error) {
+	path := s.path(link.name)
+	for _, name := range []string{link.name, link.oldName} {
+		if v := s.judge(name); !v.allowed {
+			return v.rule, nil
+		}
+	}
+	if real, _ := resolve(path); real != path || repoTop(path) != path {
+		return "a submodule that is not checked out", nil
+	}
+	d := sides{git: outer.git.in(path), prefix: link.name + "/", to: link.newID}
+	if outer.to == onDisk {
+		d.to = onDisk
+	}
+	var err error
+	if link.oldMode == modeSubmodule {
+		d.from, err = d.git.commit(ctx, link.oldID)
+	} else {
+		d.from, err = d.git.emptyTree(ctx)
+	}
+	if err == nil {
+		s.submodules = append(s.submodules, d)
+		err = s.gatherRepository(ctx, d)
+	}
+	if failedWith(err, codeGitFailed) {
+		return "a submodule whose commits git cannot read", nil
+	}
+	return "", err
+}
+
+// countLines is for the version under review, and returns 0 if there is none.
+func (s *reviewSubject) countLines(ctx context.Context, name string) int {
+	if !within(s.git.dir, s.path(name)) && !s.asIs || !s.readable(name) {
+		return 0
+	}
+	d := s.sides
+	for _, inner := range s.submodules {
+		if strings.HasPrefix(name, inner.prefix) {
+			d = inner
+		}
+	}
+	inside, _ := filepath.Rel(d.git.dir, s.path(name))
+	text, err := d.content(ctx, filepath.ToSlash(inside))
+	if err != nil {
+		return 0
+	}
+	return lineCount(text)
+}
+
+// checkTargets fails on an entry that stands for no file, changed or not.
+func (s *reviewSubject) checkTargets(ctx context.Context, entries []string, targetsOf [][]target) error {
+	matched := make([]bool, len(s.targets.list))
+	for _, path := range s.touched {
+		for _, i := range s.targets.covering(path) {
+			matched[i] = true
+		}
+	}
+	var doubtful []target
+	var entryOf []int
+	found, first := make([]bool, len(entries)), 0
+	for i, targets := range targetsOf {
+		found[i] = slices.Contains(matched[first:first+len(targets)], true)
+		first += len(targets)
+		for _, t := range targets {
+			found[i] = found[i] || !s.asIs && t.glob == nil && exists(t.base)
+			if !found[i] && !s.asIs {
+				doubtful, entryOf = append(doubtful, t), append(entryOf, i)
+			}
+		}
+	}
+	lists, err := filesOf(ctx, s.task, doubtful, true)
+	for i, files := range lists {
+		found[entryOf[i]] = found[entryOf[i]] || slices.ContainsFunc(files, exists)
+	}
+	if at := slices.Index(found, false); at >= 0 && err == nil {
+		return fail(codeBadPath, "Check its spelling. Folders and globs stand for the files that git does not ignore.",
+			"The target %q matches no file in %q.", clip(entries[at], 300), s.git.dir)
+	}
+	return err
+}
+
+// steering returns a changed file that tells Copilot how to review, or "".
+func (s *reviewSubject) steering() string {
+	if s.asIs {
+		return ""
+	}
+	top, scope, imported := repoTop(s.git.dir), s.task.scope, map[string]bool{}
+	for _, path := range scope.imports {
+		real, _ := resolve(path)
+		imported[fold(path)], imported[fold(real)] = true, true
+	}
+	for _, path := range s.touched {
+		name := relative(top, path)
+		if imported[fold(path)] || withinAny(scope.loaded, path) || matchesAny(steeringPatterns, name) {
+			return name
+		}
+	}
+	return ""
 }

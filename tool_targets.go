@@ -3,10 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
@@ -19,15 +21,22 @@ import (
 const maxNamedTargets = 200
 
 func parseTargets(k *task, a *toolArgs) ([]target, error) {
-	var targets []target
-	for _, entry := range a.TargetPaths {
+	targetsOf, err := parseEntries(k, a.TargetPaths)
+	return slices.Concat(targetsOf...), err
+}
+
+// parseEntries returns the targets of each entry, which has several if it has {a,b}.
+func parseEntries(k *task, entries []string) ([][]target, error) {
+	var targetsOf [][]target
+	for _, entry := range entries {
 		some, err := parseTarget(k.scope.root, k.cfg.policy.expandHome(entry))
 		if err != nil {
-			return nil, fail(codeBadPath, "Pass files, folders or globs in the workspace.", "The target %q cannot be used: %v.", clip(entry, 300), err)
+			return nil, fail(codeBadPath, "Pass files, folders or globs in the workspace.",
+				"The target %q cannot be used: %v.", clip(entry, 300), err)
 		}
-		targets = append(targets, some...)
+		targetsOf = append(targetsOf, some)
 	}
-	return targets, nil
+	return targetsOf, nil
 }
 
 // parseTarget takes a name literally as far as it exists, and also a
@@ -63,7 +72,7 @@ func parseTarget(root, entry string) ([]target, error) {
 			base, glob = filepath.Dir(base), append([]string{name}, glob...)
 		}
 		pattern := strings.Join(glob, "/")
-		if matches, _ := fs.Glob(os.DirFS(base), goGlob(pattern)); !strings.ContainsAny(pattern, "*?") && len(matches) == 0 {
+		if !strings.ContainsAny(pattern, "*?") && !matchesOnDisk(base, pattern) {
 			base, glob = absolute(variant), nil
 		} else if err := checkGlob(glob); err != nil {
 			return nil, err
@@ -80,6 +89,11 @@ func parseTarget(root, entry string) ([]target, error) {
 	return targets, nil
 }
 
+func matchesOnDisk(dir, pattern string) bool {
+	matches, _ := fs.Glob(os.DirFS(dir), goGlob(pattern))
+	return len(matches) > 0
+}
+
 // namesFiles reports whether a glob ends in a file's extension, as *.txt and *.*
 // do, and *.Tests and v1.2 do not.
 func namesFiles(glob []string) bool {
@@ -88,20 +102,114 @@ func namesFiles(glob []string) bool {
 	}
 	last := glob[len(glob)-1]
 	extension := path.Ext(last)
-	return extension != last && len(extension) > 1 && !unicode.IsUpper(rune(extension[1])) && !unicode.IsDigit(rune(extension[1]))
+	return extension != last && len(extension) > 1 &&
+		!unicode.IsUpper(rune(extension[1])) && !unicode.IsDigit(rune(extension[1]))
 }
 
-// filesOf returns the files that a target stands for now. A plain name stands
-// for itself, even if it is ignored or does not exist.
-func filesOf(ctx context.Context, k *task, t target) ([]string, error) {
-	if info, err := os.Lstat(t.base); t.glob == nil && (err != nil || !info.IsDir()) {
-		return []string{t.base}, nil
+// targetSet finds the targets that cover a path without trying each of them.
+type targetSet struct {
+	list    []target
+	byBase  map[string][]int // the keys are folded
+	parents map[string]bool  // the bases, and the folders above them
+}
+
+func newTargetSet(targets []target) *targetSet {
+	s := &targetSet{list: targets, byBase: map[string][]int{}, parents: map[string]bool{}}
+	for i, t := range targets {
+		base := fold(t.base)
+		s.byBase[base] = append(s.byBase[base], i)
+		for dir := range upwards(base) {
+			s.parents[dir] = true
+		}
 	}
-	if k.cfg.policy.judgeRead(k.scope, k.scope.root, t.base).rule == "outside_workspace" {
-		return nil, nil // not even its names are this call's to know
+	return s
+}
+
+// upwards yields path and each folder above it.
+func upwards(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for at := path; yield(at) && at != filepath.Dir(at); {
+			at = filepath.Dir(at)
+		}
 	}
-	files, err := listFiles(ctx, k, t.base)
-	return slices.DeleteFunc(files, func(path string) bool { return !t.covers(path) || !isFile(path) }), err
+}
+
+// covering returns the numbers of the targets that cover path.
+func (s *targetSet) covering(path string) []int {
+	return slices.DeleteFunc(s.above(path), func(i int) bool { return !s.list[i].covers(path) })
+}
+
+func (s *targetSet) above(path string) (numbers []int) {
+	for dir := range upwards(fold(path)) {
+		numbers = append(numbers, s.byBase[dir]...)
+	}
+	return numbers
+}
+
+// covers takes no targets for all.
+func (s *targetSet) covers(path string) bool { return s.list == nil || len(s.covering(path)) > 0 }
+
+// names reports whether a target is that very path.
+func (s *targetSet) names(path string) bool { return len(s.byBase[fold(path)]) > 0 }
+
+// reaches reports whether a target could cover something in dir.
+func (s *targetSet) reaches(dir string) bool {
+	return s.list == nil || s.parents[fold(dir)] || len(s.above(dir)) > 0
+}
+
+// filesOf returns the files that each target stands for now, with or without
+// those of nested repositories. A plain name stands for itself, even if it is
+// ignored or does not exist.
+func filesOf(ctx context.Context, k *task, targets []target, nested bool) ([][]string, error) {
+	files, folders := make([][]string, len(targets)), map[string]string{}
+	// A repository is listed once, from the folder that holds all its targets.
+	listing := make([]string, len(targets))
+	for i, t := range targets {
+		info, err := os.Lstat(t.base)
+		switch {
+		case t.glob == nil && (err != nil || !info.IsDir()):
+			files[i] = []string{t.base}
+		case k.cfg.policy.judgeRead(k.scope, k.scope.root, t.base).rule == "outside_workspace":
+			// Not even its names are this call's to know.
+		default:
+			top := cmp.Or(repoTop(t.base), t.base)
+			listing[i], folders[top] = top, commonFolder(cmp.Or(folders[top], t.base), t.base)
+		}
+	}
+	set := newTargetSet(targets)
+	for top, folder := range folders {
+		paths, err := listFiles(ctx, k, folder)
+		for n := 0; n < len(paths) && err == nil; n++ {
+			path := paths[n]
+			if nested && path != folder && set.reaches(path) && holdsRepository(path) && repoTop(top) != "" {
+				var more []string
+				more, err = listFiles(ctx, k, path)
+				paths = append(paths, more...)
+			}
+			for _, i := range set.covering(path) {
+				if listing[i] == top && isFile(path) {
+					files[i] = append(files[i], path)
+				}
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func commonFolder(a, b string) string {
+	for !within(a, b) {
+		a = filepath.Dir(a)
+	}
+	return a
+}
+
+// holdsRepository follows no link.
+func holdsRepository(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir() && exists(filepath.Join(path, ".git"))
 }
 
 // listFiles returns what git does not ignore below dir, sorted. Outside git it
@@ -128,30 +236,34 @@ func listFiles(ctx context.Context, k *task, dir string) ([]string, error) {
 
 // targetNames lists the targets for a prompt, with their globs expanded.
 func targetNames(ctx context.Context, k *task, targets []target) (string, error) {
+	globs := slices.DeleteFunc(slices.Clone(targets), func(t target) bool { return t.glob == nil })
+	files, err := filesOf(ctx, k, globs, false)
+	if err != nil {
+		return "", err
+	}
+	isSecret := func(path string) bool { return k.scope.secrets.match(path, true) != nil }
 	var paths []string
 	for _, t := range targets {
 		paths = append(paths, t.String())
-		if t.glob == nil {
-			continue
+		if t.glob != nil {
+			paths, files = append(paths, slices.DeleteFunc(files[0], isSecret)...), files[1:]
 		}
-		files, err := filesOf(ctx, k, t)
-		if err != nil {
-			return "", err
-		}
-		paths = append(paths, slices.DeleteFunc(files, func(path string) bool { return k.scope.secrets.match(path, true) != nil })...)
 	}
 	return listPaths(k.scope.root, paths), nil
 }
 
-// listPaths quotes a name only if it could be taken for more than a name.
+// quoteName quotes a name only if it could be taken for more than a name.
+func quoteName(name string) string {
+	if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}
+
 func listPaths(root string, paths []string) string {
 	var lines []string
 	for _, path := range paths[:min(len(paths), maxNamedTargets)] {
-		name := relative(root, path)
-		if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name {
-			name = quoted
-		}
-		lines = append(lines, "- "+name)
+		lines = append(lines, "- "+quoteName(relative(root, path)))
 	}
 	if len(paths) > maxNamedTargets {
 		lines = append(lines, fmt.Sprintf("and %d more", len(paths)-maxNamedTargets))
