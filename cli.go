@@ -19,7 +19,8 @@ const usageText = `%[1]s lets an MCP client hand work to the GitHub Copilot CLI.
 Usage:
   %[1]s                            serve MCP on stdio, or on HTTP (see the settings)
   %[1]s doctor [--json]            check Copilot, sign-in, guard, git, workspace and settings
-  %[1]s call TOOL [JSON] [--json]  make one call; JSON may be - for standard input
+  %[1]s call TOOL [NAME=VALUE]...  make one call; also takes JSON, or - for standard input
+  %[1]s call TOOL --help           show its arguments and flags
   %[1]s policy                     show the policy, and where each value came from
   %[1]s policy read|write PATH     show the verdict that ask_copilot would get
   %[1]s policy command COMMAND     the same for a command; --tests as with allowTests
@@ -77,7 +78,7 @@ func isTerminal(stream any) bool {
 // printable keeps a model's text from steering the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control) && r != '\n' && r != '\t' {
 			return '\ufffd'
 		}
 		return r
@@ -94,58 +95,6 @@ func doctorCommand(ctx context.Context, b *bridge, args []string, c console) int
 		return usageError(c, "doctor takes only --json")
 	}
 	return callCommand(ctx, b, append(args, toolHealth), c)
-}
-
-func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
-	args, wantJSON := cutFlag(args, "--json")
-	if len(args) < 1 || len(args) > 2 {
-		return usageError(c,
-			`call takes a tool and its arguments as one word of JSON: call ask_copilot '{"prompt":"Hello"}'`)
-	}
-	call := mcpCall{Name: args[0], client: programName}
-	if len(args) == 2 {
-		data := []byte(args[1])
-		if args[1] == "-" {
-			read := make(chan []byte, 1)
-			go func() {
-				data, _ := io.ReadAll(io.LimitReader(c.in, maxClientLine+1))
-				read <- data
-			}()
-			select {
-			case data = <-read:
-			case <-ctx.Done():
-				return exitFailed
-			}
-		}
-		if len(data) > maxClientLine {
-			return usageError(c,
-				"the arguments are over %d MB: put large input in a file and name the file", maxClientLine>>20)
-		}
-		call.Arguments = json.RawMessage(strings.TrimPrefix(string(data), byteOrderMark))
-		if err := checkJSON(call.Arguments); err != nil {
-			return usageError(c, "the arguments are not JSON: %v", err)
-		}
-	}
-	work, err := b.call(call)
-	if err != nil {
-		return usageError(c, "%v", err)
-	}
-	live := isTerminal(c.err)
-	out := work(ctx, func(line string) {
-		if live {
-			fmt.Fprintln(c.err, "·", printable(line))
-		}
-	})
-	text := strings.TrimSuffix(out.text, "\n")
-	if wantJSON {
-		text = jsonText(out.structured)
-	} else if isTerminal(c.out) {
-		text = printable(text)
-	}
-	if _, err := fmt.Fprintln(c.out, text); err != nil || out.isError {
-		return exitFailed
-	}
-	return exitOK
 }
 
 func policyCommand(ctx context.Context, b *bridge, args []string, c console) int {

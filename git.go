@@ -146,8 +146,9 @@ func readsWorkTree(args []string) bool {
 	case "diff":
 		return !slices.Contains(args, "--no-index")
 	}
-	return !slices.Contains(strings.Fields("--version config log show grep branch ls-tree rev-parse rev-list shortlog "+
-		"merge-base describe hash-object check-attr check-ignore merge-file read-tree for-each-ref symbolic-ref"), args[0])
+	return !slices.Contains(strings.Fields(`--version config log show grep branch ls-tree rev-parse rev-list shortlog
+		merge-base describe hash-object check-attr check-ignore merge-file read-tree
+		for-each-ref symbolic-ref`), args[0])
 }
 
 // copyIndex gives git diff an index to refresh, which it does whatever it is

@@ -162,6 +162,12 @@ func (r result) text() string {
 	if r.Answer != "" {
 		out.WriteString(r.Answer + "\n\n")
 	}
+	return out.String() + r.fields()
+}
+
+// fields is all of the text that follows the answer.
+func (r result) fields() string {
+	var out strings.Builder
 	out.WriteString("---\n")
 	rest, testOutput := r, ""
 	rest.Answer, rest.Diff = "", ""
@@ -183,12 +189,19 @@ func (r result) text() string {
 		fmt.Fprintf(&out, "%s: %s\n", key, plain)
 	}
 	if testOutput != "" {
-		out.WriteString("testOutput:\n  " + strings.ReplaceAll(strings.TrimSuffix(testOutput, "\n"), "\n", "\n  ") + "\n")
+		out.WriteString("testOutput:\n" + indented(testOutput, "  "))
 	}
 	if r.Diff != "" {
 		out.WriteString("diff:\n" + r.Diff)
 	}
 	return out.String()
+}
+
+func indented(text, indent string) string {
+	if text == "" {
+		return ""
+	}
+	return indent + strings.ReplaceAll(strings.TrimSuffix(text, "\n"), "\n", "\n"+indent) + "\n"
 }
 
 // pages cuts the result so that its texts and lists join to the whole again.

@@ -163,6 +163,9 @@ func (s *reviewSubject) read(ctx context.Context, a *toolArgs, parts []*reviewPa
 		})
 		return nil // one failure must not stop the others
 	})
+	if a.Models != nil { // they would name whichever ended last
+		k.update(func(res *result) { res.ConfiguredModel, res.EffectiveModel, res.ModelSource = "", "", "" })
+	}
 	return readings, nil
 }
 
@@ -255,6 +258,25 @@ func (s *reviewSubject) conclude(ctx context.Context, readings []reading, parts 
 		return cmp.Or(context.Cause(ctx), readings[0].err)
 	}
 	return context.Cause(ctx)
+}
+
+// steering returns a changed file that tells Copilot how to review, or "".
+func (s *reviewSubject) steering() string {
+	if s.asIs {
+		return ""
+	}
+	top, scope, imported := repoTop(s.git.dir), s.task.scope, map[string]bool{}
+	for _, path := range scope.imports {
+		real, _ := resolve(path)
+		imported[fold(path)], imported[fold(real)] = true, true
+	}
+	for _, path := range s.touched {
+		name := relative(top, path)
+		if imported[fold(path)] || withinAny(scope.loaded, path) || matchesAny(steeringPatterns, name) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (s *reviewSubject) report(findings []finding, parts int, complete bool) {

@@ -48,9 +48,10 @@ type reviewSubject struct {
 	// letting what git lists first crowd out the source.
 	kept [ranks]int
 
-	files      []*reviewFile // those that the targets cover
-	touched    []string      // the paths of all that changed in the repository, whatever the targets
-	submodules []sides       // each before those within it
+	files      []*reviewFile     // those that the targets cover
+	touched    []string          // the paths of all that changed in the repository, whatever the targets
+	movedFrom  map[string]string // by path, where the workspace's own diff cannot tell
+	submodules []sides           // each before those within it
 }
 
 func (s *reviewSubject) path(name string) string {
@@ -96,22 +97,37 @@ func (s *reviewSubject) gatherFiles(ctx context.Context) error {
 func diskFile(name string) *reviewFile { return &reviewFile{name: name, oldName: name, status: "?"} }
 
 func (s *reviewSubject) gatherChange(ctx context.Context) error {
-	if top := repoTop(s.git.dir); top != s.git.dir { // instructions and attributes also come from above
-		whole := s.sides
-		whole.git.dir = top
-		changed, err := whole.names(ctx)
-		if err != nil {
+	if top := repoTop(s.git.dir); top != s.git.dir {
+		if err := s.lookAround(ctx, top); err != nil {
 			return err
-		}
-		untracked, err := whole.untracked(ctx)
-		if err != nil {
-			return err
-		}
-		for _, name := range append(changed, untracked...) {
-			s.touched = append(s.touched, filepath.Join(top, name))
 		}
 	}
 	return s.gatherRepository(ctx, s.sides)
+}
+
+// lookAround is for a workspace in a subfolder. Instructions and attributes
+// come from above it too, and a secret may have been moved into it.
+func (s *reviewSubject) lookAround(ctx context.Context, top string) error {
+	whole := s.sides
+	whole.git.dir = top
+	names, err := whole.untracked(ctx)
+	if err != nil {
+		return err
+	}
+	var files []*reviewFile
+	err = whole.git.stream(ctx, gitRun{args: append(whole.diffArgs("--raw -M"), "--")}, func(out *bufio.Reader) error {
+		files, err = readFileList(out, "")
+		return err
+	})
+	s.movedFrom = map[string]string{}
+	for _, f := range files {
+		names = append(names, f.name, f.oldName)
+		s.movedFrom[filepath.Join(top, f.name)] = filepath.Join(top, f.oldName)
+	}
+	for _, name := range names {
+		s.touched = append(s.touched, filepath.Join(top, name))
+	}
+	return err
 }
 
 func (s *reviewSubject) gatherRepository(ctx context.Context, d sides) error {
@@ -157,6 +173,9 @@ func (s *reviewSubject) admit(ctx context.Context, d sides, files []*reviewFile)
 			continue
 		}
 		s.files, f.rank = append(s.files, f), rankOf(f.name)
+		if from := s.movedFrom[s.path(f.name)]; from != "" && !within(s.git.dir, from) {
+			names = append(names, from)
+		}
 		for _, name := range names {
 			if v := s.judge(name); !v.allowed {
 				f.omitted = v.rule
@@ -321,87 +340,6 @@ func (s *reviewSubject) omit(name, reason string) {
 	s.files = append(s.files, &reviewFile{name: name, oldName: name, omitted: reason})
 }
 
-// gatherSubmodules goes into those whose commit changed and, for work on disk,
-// into all: a repository's settings can keep git from calling one dirty.
-func (s *reviewSubject) gatherSubmodules(ctx context.Context, d sides, files []*reviewFile) error {
-	links := map[string]*reviewFile{}
-	if d.to == onDisk {
-		paths, err := d.git.submodules(ctx)
-		if err != nil {
-			return err
-		}
-		for _, path := range paths {
-			name := relative(s.git.dir, path)
-			links[name] = &reviewFile{name: name, oldName: name, oldMode: modeSubmodule, oldID: "HEAD"}
-		}
-	}
-	for _, f := range files {
-		if f.newMode == modeSubmodule {
-			links[f.name] = f
-		}
-	}
-	for _, name := range sortedKeys(links) {
-		reason, err := s.gatherSubmodule(ctx, d, links[name])
-		if err != nil {
-			return err
-		}
-		if reason != "" && s.wanted(name+"/") {
-			s.omit(name+"/", reason)
-		}
-	}
-	return nil
-}
-
-// gatherSubmodule returns a reason if it cannot.
-func (s *reviewSubject) gatherSubmodule(ctx context.Context, outer sides, link *reviewFile) (string, error) {
-	path := s.path(link.name)
-	for _, name := range []string{link.name, link.oldName} {
-		if v := s.judge(name); !v.allowed {
-			return v.rule, nil
-		}
-	}
-	if real, _ := resolve(path); real != path || repoTop(path) != path {
-		return "a submodule that is not checked out", nil
-	}
-	d := sides{git: outer.git.in(path), prefix: link.name + "/", to: link.newID}
-	if outer.to == onDisk {
-		d.to = onDisk
-	}
-	var err error
-	if link.oldMode == modeSubmodule {
-		d.from, err = d.git.commit(ctx, link.oldID)
-	} else {
-		d.from, err = d.git.emptyTree(ctx)
-	}
-	if err == nil {
-		s.submodules = append(s.submodules, d)
-		err = s.gatherRepository(ctx, d)
-	}
-	if failedWith(err, codeGitFailed) {
-		return "a submodule whose commits git cannot read", nil
-	}
-	return "", err
-}
-
-// countLines is for the version under review, and returns 0 if there is none.
-func (s *reviewSubject) countLines(ctx context.Context, name string) int {
-	if !within(s.git.dir, s.path(name)) && !s.asIs || !s.readable(name) {
-		return 0
-	}
-	d := s.sides
-	for _, inner := range s.submodules {
-		if strings.HasPrefix(name, inner.prefix) {
-			d = inner
-		}
-	}
-	inside, _ := filepath.Rel(d.git.dir, s.path(name))
-	text, err := d.content(ctx, filepath.ToSlash(inside))
-	if err != nil {
-		return 0
-	}
-	return lineCount(text)
-}
-
 // checkTargets fails on an entry that stands for no file, changed or not.
 func (s *reviewSubject) checkTargets(ctx context.Context, entries []string, targetsOf [][]target) error {
 	matched := make([]bool, len(s.targets.list))
@@ -432,23 +370,4 @@ func (s *reviewSubject) checkTargets(ctx context.Context, entries []string, targ
 			"The target %q matches no file in %q.", clip(entries[at], 300), s.git.dir)
 	}
 	return err
-}
-
-// steering returns a changed file that tells Copilot how to review, or "".
-func (s *reviewSubject) steering() string {
-	if s.asIs {
-		return ""
-	}
-	top, scope, imported := repoTop(s.git.dir), s.task.scope, map[string]bool{}
-	for _, path := range scope.imports {
-		real, _ := resolve(path)
-		imported[fold(path)], imported[fold(real)] = true, true
-	}
-	for _, path := range s.touched {
-		name := relative(top, path)
-		if imported[fold(path)] || withinAny(scope.loaded, path) || matchesAny(steeringPatterns, name) {
-			return name
-		}
-	}
-	return ""
 }

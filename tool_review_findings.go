@@ -3,10 +3,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -97,7 +97,9 @@ func (s *reviewSubject) settleFindings(ctx context.Context, findings []finding) 
 		}
 		findings[i].Path = name
 	}
-	slices.SortStableFunc(findings, func(a, b finding) int { return severityRank(b.Severity) - severityRank(a.Severity) })
+	slices.SortStableFunc(findings, func(a, b finding) int {
+		return severityRank(b.Severity) - severityRank(a.Severity)
+	})
 	findings = mergeFindings(findings)
 	if len(findings) > maxFindings {
 		s.task.notice("findings lists the %d most severe of %d.", maxFindings, len(findings))
@@ -151,7 +153,26 @@ func mergeFindings(findings []finding) []finding {
 		}
 	}
 	for _, f := range merged {
-		slices.SortFunc(f.FoundBy, cmp.Compare)
+		slices.Sort(f.FoundBy)
 	}
 	return merged
+}
+
+// countLines is for the version under review, and returns 0 if there is none.
+func (s *reviewSubject) countLines(ctx context.Context, name string) int {
+	if !within(s.git.dir, s.path(name)) && !s.asIs || !s.readable(name) {
+		return 0
+	}
+	d := s.sides
+	for _, inner := range s.submodules {
+		if strings.HasPrefix(name, inner.prefix) {
+			d = inner
+		}
+	}
+	inside, _ := filepath.Rel(d.git.dir, s.path(name))
+	text, err := d.content(ctx, filepath.ToSlash(inside))
+	if err != nil {
+		return 0
+	}
+	return lineCount(text)
 }

@@ -63,7 +63,8 @@ func isLockFile(name string) bool {
 }
 
 func inFolder(folders []string, name string) bool {
-	return slices.ContainsFunc(pathNames(path.Dir(name)), func(dir string) bool { return slices.Contains(folders, dir) })
+	dirs := pathNames(path.Dir(name))
+	return slices.ContainsFunc(dirs, func(dir string) bool { return slices.Contains(folders, dir) })
 }
 
 func rankOf(name string) int {
@@ -118,7 +119,7 @@ func (s *reviewSubject) skipByKind(ctx context.Context, d sides, files []*review
 	for _, f := range rest {
 		generated, known := declared[f.name]
 		if !known {
-			generated = marked[f] || endsIn(generatedEndings, f.name) && endsIn(generatedEndings, f.oldName)
+			generated = marked[f.name] || endsIn(generatedEndings, f.name) && endsIn(generatedEndings, f.oldName)
 		}
 		if generated && (f.name == f.oldName || !known) {
 			f.skipped = skipGenerated
@@ -158,7 +159,7 @@ func (s *reviewSubject) declaredGenerated(ctx context.Context, d sides, files []
 
 // markedGenerated finds the files that say so both before and after, so that a
 // change cannot hide itself behind a comment.
-func (s *reviewSubject) markedGenerated(ctx context.Context, d sides, files []*reviewFile) (map[*reviewFile]bool, error) {
+func (s *reviewSubject) markedGenerated(ctx context.Context, d sides, files []*reviewFile) (map[string]bool, error) {
 	var ids []string
 	files = slices.DeleteFunc(slices.Clone(files), func(f *reviewFile) bool { return f.status != "M" || f.binary })
 	for _, f := range files {
@@ -166,9 +167,13 @@ func (s *reviewSubject) markedGenerated(ctx context.Context, d sides, files []*r
 	}
 	says := map[string]bool{}
 	err := d.git.blobHeads(ctx, ids, headSize, func(id string, head []byte) { says[id] = generatedMark().Match(head) })
-	marked := map[*reviewFile]bool{}
+	marked := map[string]bool{}
 	for _, f := range files {
-		marked[f] = says[f.oldID] && (says[f.newID] || d.to == onDisk && generatedMark().Match(fileHead(s.path(f.name))))
+		if says[f.oldID] && d.to == onDisk {
+			marked[f.name] = generatedMark().Match(fileHead(s.path(f.name)))
+		} else {
+			marked[f.name] = says[f.oldID] && says[f.newID]
+		}
 	}
 	return marked, err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 func findingsBlock(findings ...object) modelStep {
@@ -292,6 +293,14 @@ func TestReviewLeavesOut(t *testing.T) {
 	c.review(only("nested/file"), "incomplete")
 }
 
+func TestReviewOfASecretMovedIntoTheWorkspace(t *testing.T) {
+	w := realWorld(t).commit(".env", marker, "plain.txt", "PLAIN\n", "sub/a.txt", "1\n")
+	w.git("mv", ".env", "sub/notes.txt")
+	w.git("mv", "plain.txt", "sub")
+	r, _ := w.reviewer().review(object{"workspaceRoot": w.path("sub"), "diffTarget": "staged"}, "incomplete", "+PLAIN")
+	same(t, r.Omitted, []omission{{"notes.txt", "secret_path"}})
+}
+
 func TestReviewDuringAMerge(t *testing.T) {
 	w := realWorld(t).commit("a.txt", "1\n", "b.txt", "1\n")
 	blob := w.git("rev-parse", "HEAD:a.txt")
@@ -391,8 +400,7 @@ func FuzzFindings(f *testing.F) {
 // BenchmarkReview shows how the bridge's own CPU time grows with files and targets.
 func BenchmarkReview(b *testing.B) {
 	for _, n := range []int{1000, 10_000} {
-		w := realWorld(b).commit()
-		w.binary = must(plainBinary())
+		w := benchWorld(b).commit()
 		var names, folders []string
 		for i := range n {
 			names, folders = append(names, fmt.Sprintf("d%d/f.go", i)), append(folders, fmt.Sprint("d", i))
@@ -403,7 +411,7 @@ func BenchmarkReview(b *testing.B) {
 			w.write(name, "new\n")
 		}
 		c := w.reviewer()
-		c.review(only(names[0]), "approve")
+		c.want("completed", "copilot_review", only(names[0]))
 		for _, job := range []struct {
 			name string
 			args object
@@ -417,4 +425,40 @@ func BenchmarkReview(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkRealChange reviews the range BRIDGE_BENCH_RANGE of the repository
+// BRIDGE_BENCH_REPO from a cold start, and checks that each added line was sent.
+func BenchmarkRealChange(b *testing.B) {
+	const turn = 10 * time.Second
+	repo, commits := os.Getenv("BRIDGE_BENCH_REPO"), os.Getenv("BRIDGE_BENCH_RANGE")
+	if repo == "" {
+		b.Skip("needs BRIDGE_BENCH_REPO and BRIDGE_BENCH_RANGE")
+	}
+	w := realWorld(b)
+	w.binary = must(plainBinary())
+	w.git("clone", "-q", repo, ".")
+	w.model.respond(func(r *modelRequest) modelReply {
+		time.Sleep(turn)
+		return findingsBlock()(r)
+	})
+	var r result
+	var prompts []string
+	for b.Loop() {
+		r, prompts = w.start().introduce(programName).review(object{"diffTarget": commits}, "approve")
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(turn)/float64(b.N), "turns/op")
+	sent, args := map[string]bool{}, []string{"diff", commits, "--", "."}
+	for line := range strings.Lines(strings.Join(prompts, "")) {
+		sent[line] = true
+	}
+	for _, skipped := range r.Skipped {
+		args = append(args, ":!"+skipped.Path)
+	}
+	for line := range strings.Lines(w.git(args...) + "\n") {
+		if line[0] == '+' && !sent[line] {
+			b.Errorf("not sent: %q", line)
+		}
+	}
+	b.Logf("%d bytes of diff: %+v, skipped %v", len(w.git("diff", commits)), *r.Reviewed, r.Skipped)
 }

@@ -28,7 +28,8 @@ func toolTable() []*tool {
 	runID := text("runId", "From an earlier result.")
 	edit := []param{
 		required(text("instruction", "What to change, and why.")),
-		required(paths("targetPaths", "The only files, folders or globs that may be written. They need not exist yet.")),
+		required(paths("targetPaths",
+			"The only files, folders or globs that may be written. They need not exist yet.")),
 		flag("requireCleanGit", "Refuse if there is uncommitted work. Default false."),
 		flag("dryRun", "Edit a private copy and only return the diff; copilot_apply lands it."),
 	}
@@ -156,9 +157,8 @@ func describeTools() []mcpTool {
 }
 
 func takesWorkspace(name string) bool {
-	return slices.ContainsFunc(toolTable(), func(t *tool) bool {
-		return t.name == name && slices.ContainsFunc(t.params, func(p param) bool { return p.name == "workspaceRoot" })
-	})
+	t, err := toolNamed(name)
+	return err == nil && slices.ContainsFunc(t.params, func(p param) bool { return p.name == "workspaceRoot" })
 }
 
 // parseCall validates a call, since clients pass on whatever their model wrote.
@@ -167,14 +167,22 @@ func parseCall(call mcpCall, nested bool) (*tool, *toolArgs, error) {
 		return nil, nil, rpcErrorf(codeInvalidParams,
 			"this bridge was started by the Copilot that a bridge drives, and offers no tools")
 	}
+	t, err := toolNamed(call.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	args, err := t.parse(call.Arguments)
+	return t, args, err
+}
+
+func toolNamed(name string) (*tool, error) {
 	var names []string
 	for _, t := range toolTable() {
-		if t.name == call.Name {
-			args, err := t.parse(call.Arguments)
-			return t, args, err
+		if t.name == name {
+			return t, nil
 		}
 		names = append(names, t.name)
 	}
-	return nil, nil, rpcErrorf(codeInvalidParams, "unknown tool %q; the tools are %s",
-		clip(call.Name, 100), strings.Join(names, ", "))
+	return nil, rpcErrorf(codeInvalidParams, "unknown tool %q; the tools are %s",
+		clip(name, 100), strings.Join(names, ", "))
 }
