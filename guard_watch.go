@@ -36,7 +36,6 @@ type watch struct {
 	denials  []denial
 	rejected *denial           // a refused permission request, which ends the turn
 	broken   map[string]string // by file: why the last write to it failed
-	viewed   []string
 }
 
 type denial struct {
@@ -81,8 +80,6 @@ func (w *watch) answerHook(tool string, arguments json.RawMessage) hookReply {
 			"initial_wait": max(3600, int(w.guard.cfg.prompt.Seconds())+60)}}
 	case a.kind == actOutside:
 		w.outside = a.target
-	case a.kind == actRead && !use.search:
-		w.viewed = append(w.viewed, verdicts[0].path)
 	}
 	if use.rewrite == nil {
 		return hookReply{}

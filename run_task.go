@@ -37,7 +37,6 @@ type draft struct {
 	mu      sync.Mutex // guards all below
 	res     result
 	answers []string
-	viewed  []string
 }
 
 // enter sets the scope of the run.
@@ -185,7 +184,6 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	if answer := turn.answer(); answer != "" && !k.quiet {
 		d.answers = append(d.answers, answer)
 	}
-	d.viewed = append(d.viewed, w.viewed...)
 	res.addDenials(w.denials...)
 	if !k.cfg.telemetry {
 		return
