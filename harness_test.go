@@ -574,6 +574,7 @@ func joinPages(pages []result) result {
 			all.ChangedFiles, all.OtherChanges = append(all.ChangedFiles, p.ChangedFiles...), append(all.OtherChanges, p.OtherChanges...)
 			all.Omitted, all.Findings = append(all.Omitted, p.Omitted...), append(all.Findings, p.Findings...)
 			all.Chunks, all.Remaining = append(all.Chunks, p.Chunks...), append(all.Remaining, p.Remaining...)
+			all.Skipped = append(all.Skipped, p.Skipped...)
 			all.Denials, all.Notices = append(all.Denials, p.Denials...), append(all.Notices, p.Notices...)
 			all.ToolCalls, all.Plan = append(all.ToolCalls, p.ToolCalls...), append(all.Plan, p.Plan...)
 		}
