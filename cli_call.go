@@ -62,12 +62,12 @@ func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
 	})
 	res, _ := out.structured.(result)
 	text := out.text
-	switch {
-	case wantJSON:
+	if wantJSON {
 		text = jsonText(out.structured)
-	case res.Reviewed != nil: // from a hook or CI, it reaches a terminal through a pipe
+	} else if res.Reviewed != nil { // from a hook or CI, it reaches a terminal through a pipe
 		text = printable(reviewText(res, workspaceFromHere(b.cfg, t, call)))
-	case isTerminal(c.out):
+	}
+	if isTerminal(c.out) {
 		text = printable(text)
 	}
 	_, err = fmt.Fprintln(c.out, strings.TrimSuffix(text, "\n"))

@@ -138,4 +138,8 @@ func TestCIStep(t *testing.T) {
 		}
 	}
 	wantText(t, w.read("../summary"), "    verdict: approve", "    a.txt:1: critical: A bug")
+
+	w.git("branch", "-f", "main", "origin/main")
+	out, _ := w.script(docBlock("Several models"))
+	wantText(t, out, "a.txt:1: critical: A bug [claude-sonnet-4.5, gpt-5.4]")
 }

@@ -182,7 +182,7 @@ func (s *reviewSubject) background(ctx context.Context, request string) (string,
 	for _, f := range s.files {
 		if f.pending() {
 			fmt.Fprintf(&shown, "%s\n", quoteName(f.name))
-		} else {
+		} else if !s.asIs || s.readable(f.name) { // in a diff, git status would name it anyway
 			fmt.Fprintf(&unshown, "%s (%s)\n", quoteName(f.name), f.skipped+f.omitted)
 		}
 	}

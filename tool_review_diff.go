@@ -78,7 +78,10 @@ func (s *reviewSubject) wanted(name string) bool {
 // gatherFiles takes the targets as they are.
 func (s *reviewSubject) gatherFiles(ctx context.Context) error {
 	targets := s.targets.list
-	if targets == nil {
+	if targets == nil && s.task.cfg.policy.isBroad(s.git.dir) {
+		return fail(codeBadPath, "Pass targetPaths, or the project's folder as workspaceRoot.",
+			"The workspace %q is the home folder or above it, which is not sent to a model whole.", s.git.dir)
+	} else if targets == nil {
 		targets = []target{{base: s.git.dir}}
 	}
 	lists, err := filesOf(ctx, s.task, targets, true)

@@ -169,10 +169,11 @@ func TestReviewOfFilesAsTheyAre(t *testing.T) {
 	asIs := object{"includeGitDiff": false}
 	r, _ := c.review(with(asIs, only("src/*.go", "ca.pem")), "approve", "+one\n+LAST-LINE\n", "b/src/empty.go", "Q0VSVEJPRFk", "!OTHER")
 	same(t, *r.Reviewed, reviewed{Target: "files", Files: 3, Parts: 1, Complete: true})
-	r, _ = c.review(asIs, "incomplete", "+OTHER")
+	r, _ = c.review(asIs, "incomplete", "+OTHER", "!id.key")
 	same(t, r.Omitted, []omission{{"src/id.key", "secret_path"}})
 	c.review(with(asIs, only("b.go", "../more/c.go")), "incomplete", "!OUTSIDE")
 	c.review(with(with(asIs, only("../more")), object{"additionalDirs": []string{"../more"}}), "approve", "+OUTSIDE")
+	c.want("bad_path", "copilot_review", with(asIs, object{"workspaceRoot": w.env["HOME"]}), "home folder")
 	c.want("bad_path", "copilot_review", with(asIs, only("b.go", "src/b.go")), "src/b.go")
 }
 
