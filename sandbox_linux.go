@@ -1,0 +1,143 @@
+// The bridge's side of what the sandbox needs from Linux.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const opaqueAttribute = "user.overlay.opaque"
+
+// runSandboxed starts the init in new namespaces. When the init ends, the kernel
+// ends all else in them before Wait returns. An error means that nothing has run.
+func runSandboxed(ctx context.Context, plan *sandboxPlan, output io.Writer) (int, error) {
+	failure, theirs, err := os.Pipe()
+	if err != nil {
+		return -1, err
+	}
+	defer failure.Close()
+	defer theirs.Close()
+	// Not selfPath: from a new user namespace, only a process's own link can be followed.
+	cmd := exec.Command("/proc/self/exe")
+	cmd.Args, cmd.Dir, cmd.ExtraFiles = []string{sandboxInitName}, "/", []*os.File{theirs}
+	cmd.Env = []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
+	// The wrapper forces a pipe: output itself could be a terminal or a file.
+	cmd.Stdout = &struct{ io.Writer }{output}
+	cmd.Stderr = cmd.Stdout
+	cmd.WaitDelay = 10 * time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Setsid:      true,
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC,
+		UidMappings: identityMap("/proc/self/uid_map", os.Geteuid()),
+		GidMappings: identityMap("/proc/self/gid_map", os.Getegid()),
+		AmbientCaps: []uintptr{capSysAdmin, capNetAdmin, capSetPCap, capDACOverride},
+	}
+	if !plan.Network {
+		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWNET
+	}
+	// It stays open after the plan, and the kernel closes it if we die.
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		return -1, err
+	}
+	err = cmd.Start()
+	if err != nil {
+		return -1, fmt.Errorf("making namespaces: %w", err)
+	}
+	theirs.Close()
+	defer context.AfterFunc(ctx, func() { cmd.Process.Kill() })()
+	lifeline.Write(jsonLine(plan))
+	cmd.Wait()
+	reason, _ := io.ReadAll(failure)
+	if len(reason) > 0 {
+		return -1, errors.New(string(reason))
+	}
+	return shellStatus(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+}
+
+// identityMap maps a user to themselves. Root maps everyone, and so can change
+// the files of others as it can outside.
+func identityMap(file string, own int) (ids []syscall.SysProcIDMap) {
+	if os.Geteuid() != 0 || !mayMapOthers() {
+		return []syscall.SysProcIDMap{{ContainerID: own, HostID: own, Size: 1}}
+	}
+	for line := range strings.Lines(smallFile(file)) {
+		var first, outer, size int
+		fmt.Sscan(line, &first, &outer, &size)
+		ids = append(ids, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: size})
+	}
+	return ids
+}
+
+// mayMapOthers is false for a root that has given up CAP_SETUID or CAP_SETGID.
+func mayMapOthers() bool {
+	_, rest, _ := strings.Cut(smallFile("/proc/self/status"), "CapEff:")
+	var caps uint64
+	fmt.Sscanf(rest, "%x", &caps)
+	return caps&(1<<capSetGID) != 0 && caps&(1<<capSetUID) != 0
+}
+
+func shellStatus(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+func mountPoints() (paths []string, err error) {
+	table, err := os.ReadFile("/proc/self/mounts")
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(string(table)) {
+		paths = append(paths, unescape.Replace(strings.Split(line, " ")[1]))
+	}
+	return paths, err
+}
+
+func replaceProcess(program string, args []string) error {
+	return syscall.Exec(program, append([]string{program}, args...), os.Environ())
+}
+
+// makeWhiteout makes the device 0/0, which any user may, unless it is there.
+func makeWhiteout(path string) error {
+	err := syscall.Mknod(path, syscall.S_IFCHR, 0)
+	if err != nil && err != syscall.EEXIST {
+		return fmt.Errorf("making a whiteout for the overlay at %q: %w", path, err)
+	}
+	return nil
+}
+
+func isOpaque(dir string) bool {
+	var value [1]byte
+	syscall.Getxattr(dir, opaqueAttribute, value[:])
+	return value[0] == 'y'
+}
+
+func setOpaque(dir string, opaque bool) error {
+	switch {
+	case opaque == isOpaque(dir):
+		return nil
+	case opaque:
+		return syscall.Setxattr(dir, opaqueAttribute, []byte("y"), 0)
+	}
+	return syscall.Removexattr(dir, opaqueAttribute)
+}
+
+// changedAt is the time of the last change of any kind, which nobody can set back.
+func changedAt(info fs.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
+}
+
+func freeRoom(dir string) diskRoom {
+	var disk syscall.Statfs_t
+	syscall.Statfs(dir, &disk)
+	return diskRoom{bytes: int64(disk.Bavail) * int64(disk.Bsize), files: int64(disk.Ffree)}
+}

@@ -1,0 +1,25 @@
+//go:build !linux
+
+// Elsewhere there is no sandbox. mountPoints is asked first, so the rest is never reached.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+)
+
+var errNotLinux = errors.New("it exists only on Linux")
+
+func mountPoints() ([]string, error)                                     { return nil, errNotLinux }
+func runSandboxed(context.Context, *sandboxPlan, io.Writer) (int, error) { return -1, errNotLinux }
+func sandboxInit() int                                                   { return 1 }
+func replaceProcess(string, []string) error                              { return errNotLinux }
+func makeWhiteout(string) error                                          { return errNotLinux }
+func isOpaque(string) bool                                               { return false }
+func setOpaque(string, bool) error                                       { return errNotLinux }
+func changedAt(info fs.FileInfo) time.Time                               { return info.ModTime() }
+func freeRoom(string) diskRoom                                           { return diskRoom{} }

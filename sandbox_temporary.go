@@ -1,0 +1,12 @@
+// Stands in for a call at the start of main.
+
+package main
+
+import "os"
+
+func init() {
+	code, ok := sandboxRole(os.Args)
+	if ok {
+		os.Exit(code)
+	}
+}
