@@ -70,13 +70,15 @@ type sandbox struct {
 	dir    string // ours alone, and never shown
 	limits sandboxLimits
 
-	turn    chan struct{} // held for a whole command; guards the next fields and all in dir
-	layer   *layer
-	folders *folderFinder
-	private []string            // what not everyone may read of the system's settings
-	masks   map[string][]string // the whiteouts that each mask holds now
-	named   []string            // the folders shown so far; see nameFor
-	closed  bool
+	turn     chan struct{} // held for a whole command; guards the next fields and all in dir
+	layer    *layer
+	folders  *folderFinder
+	private  []string            // what not everyone may read of the system's settings
+	masks    map[string][]string // the whiteouts that each mask holds now
+	named    []string            // the folders shown so far; see nameFor
+	commands int
+	sweeps   sync.WaitGroup
+	closed   bool
 
 	mu    sync.Mutex // guards what the last command saw, which hint reads out of turn
 	shown []string
@@ -157,17 +159,23 @@ func (s *sandbox) runOn(
 	case <-ctx.Done():
 		return -1, context.Cause(ctx)
 	}
+	if ctx.Err() != nil {
+		return -1, context.Cause(ctx)
+	}
 	if s.closed {
 		return -1, errors.New("the run's sandbox is closed")
 	}
 	if l != s.layer {
 		defer l.empty()
 	}
-	// A volatile overlay needs a new work folder for each mount.
-	defer removeTree(filepath.Join(s.dir, "work"))
+	// A volatile overlay needs a new work folder for each mount. Removing the
+	// old ones would add a quarter to a command's cost, so it does not wait.
+	s.commands++
+	work := filepath.Join(s.dir, fmt.Sprint("work-", s.commands))
+	defer s.sweeps.Go(func() { removeTree(work) })
 
 	started := time.Now()
-	plan, err := s.plan(l, dir)
+	plan, err := s.plan(l, dir, work)
 	if err != nil {
 		return -1, fmt.Errorf("%w: %w", errNoSandbox, err)
 	}
@@ -210,6 +218,7 @@ func (s *sandbox) close() error {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	s.closed = true
+	s.sweeps.Wait()
 	return removeTree(s.dir)
 }
 

@@ -102,7 +102,8 @@ func sandboxRemedy(scratch, failure string, read func(path string) string) strin
 			"seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
 	case strings.Contains(failure, "overlay"):
 		return fmt.Sprintf("It needs Linux 5.12 or later, and %q on a file system such as ext4, xfs, btrfs or, from "+
-			"Linux 6.6, tmpfs. NFS will not do, nor an overlay, as in most containers: point TMPDIR at a volume.", scratch)
+			"Linux 6.6, tmpfs. NFS will not do, nor an overlay, as in most containers. "+
+			"Point TMPDIR at a volume.", scratch)
 	}
 	return "It needs Linux 5.12 or later on x64 or arm64, and bash."
 }
@@ -115,7 +116,8 @@ func (s *sandbox) remember(folders []shownFolder, hidden hiddenPaths) {
 	for _, folder := range folders {
 		s.shown = append(s.shown, folder.path)
 	}
-	s.hid = slices.DeleteFunc(slices.Clone(hidden.masked), func(path string) bool { return withinAny(hidden.git, path) })
+	inGit := func(path string) bool { return withinAny(hidden.git, path) }
+	s.hid = slices.DeleteFunc(slices.Clone(hidden.masked), inGit)
 }
 
 // hint says in one line how the sandbox may have caused a failure with this output, or returns "".
@@ -133,9 +135,9 @@ func (s *sandbox) hint(output string) string {
 	case unshown != "":
 		return fmt.Sprintf("The sandbox does not show %q. COPILOT_ACP_SANDBOX_READ_PATHS adds a folder.", unshown)
 	case says(`EOVERFLOW|value too large for defined data type`):
-		return "The sandbox cannot change a file or folder of another user, or of a group other than your first." + outside
+		return "The sandbox cannot change what belongs to another user, or to a second group of yours." + outside
 	case says(`EXDEV|cross-device link`):
-		return "The sandbox cannot rename a folder that was there before, or link across mounts; mv and cp work." + outside
+		return "The sandbox cannot rename an existing folder, or link across mounts; mv and cp work." + outside
 	case says(`EROFS|read-only file system`):
 		return "The sandbox can write only to the workspace, the home folder and /tmp." + outside
 	case says(`not a git repository|could not find repository|RepositoryNotFound|no VCS found`):
@@ -156,6 +158,7 @@ func (s *sandbox) missedIn(output string) (hidden, unshown string) {
 	defer s.mu.Unlock()
 	complaints := regexp.MustCompile(`(?im)^.*(no such file|ENOENT|not found|not exist|cannot find|bad interpreter).*$`)
 	pathWords := regexp.MustCompile(`[^\s'"‘’` + "`" + `:,;()\[\]=]+`)
+	elsewhere := []string{s.view.home, "/home", "/opt", "/srv", "/mnt", "/var", "/run", "/snap"}
 	for _, line := range complaints.FindAllString(output, 50) {
 		line = strings.ReplaceAll(line, s.view.top+"/", "") // which can hold spaces
 		for _, word := range pathWords.FindAllString(line, 50) {
@@ -165,10 +168,9 @@ func (s *sandbox) missedIn(output string) (hidden, unshown string) {
 				return within(path, word) || strings.HasSuffix(path, "/"+word) && strings.Contains(word, ".") ||
 					strings.HasPrefix(name, "/.") && strings.HasPrefix("/"+word, name+"/")
 			}
-			elsewhere := withinAny([]string{s.view.home, "/home", "/opt", "/srv", "/mnt", "/var", "/run", "/snap"}, word)
 			if slices.ContainsFunc(s.hid, named) {
 				hidden = cmp.Or(hidden, clip(word, 200))
-			} else if elsewhere && !withinAny(s.shown, word) {
+			} else if withinAny(elsewhere, word) && !withinAny(s.shown, word) {
 				unshown = cmp.Or(unshown, clip(word, 200))
 			}
 		}

@@ -54,7 +54,8 @@ func TestSandboxSaysWhyItCannotWork(t *testing.T) {
 
 func TestSandboxRemedies(t *testing.T) {
 	for _, row := range []struct{ setting, value, failure, want string }{
-		{"apparmor_restrict_unprivileged_userns", "1", "permission denied", must(os.Executable()) + `" flags=(unconfined) { userns, }`},
+		{"apparmor_restrict_unprivileged_userns", "1", "permission denied",
+			must(os.Executable()) + `" flags=(unconfined) { userns, }`},
 		{"apparmor_restrict_unprivileged_userns", "1", "overlay: invalid argument", "TMPDIR"},
 		{"unprivileged_userns_clone", "0", "operation not permitted", "unprivileged_userns_clone=1"},
 		{"none", "", "operation not permitted", "seccomp=unconfined"},

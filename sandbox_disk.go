@@ -94,7 +94,8 @@ func removeTree(path string) error {
 		return os.RemoveAll(path)
 	}
 	os.Chmod(path, 0o700)
-	if os.RemoveAll(path) == nil {
+	err = os.RemoveAll(path)
+	if err == nil {
 		return nil
 	}
 	// Each folder moves up into one flat list before it is emptied.

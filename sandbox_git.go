@@ -82,7 +82,7 @@ func (s *sandbox) answerGit(ctx context.Context, conn net.Conn, written func() b
 	stdout, stderr := frameWriter{conn, frameStdout, cancel}, frameWriter{conn, frameStderr, cancel}
 	code := s.view.git(ctx, filepath.Clean(words[0]), words[1:], stdout, stderr)
 	if (slices.Contains(words, "status") || slices.Contains(words, "diff")) && written() {
-		fmt.Fprintln(stderr, "note: git does not see what this command has written until it ends. Ask again in the next.")
+		fmt.Fprintln(stderr, "note: git does not see what this command has written. Ask again in the next one.")
 	}
 	conn.Write(binary.BigEndian.AppendUint32([]byte{frameExit}, uint32(code)))
 }

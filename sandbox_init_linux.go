@@ -81,9 +81,9 @@ func startInSandbox() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	os.Setenv("PATH", strings.TrimPrefix(plan.Env[len(plan.Env)-1], "PATH="))
 	bash := "/bin/bash"
-	if !isFile(bash) {
+	if !isFile(bash) { // as on NixOS
+		os.Setenv("PATH", plan.Path)
 		bash, _ = exec.LookPath("bash")
 	}
 	// The /dev/null of the host is on a writable mount, where root could change its mode.
@@ -94,7 +94,10 @@ func startInSandbox() (pid int, err error) {
 	defer null.Close()
 	awaitFileClock(plan.Started)
 	pid, err = syscall.ForkExec(bash, []string{"bash", "-c", plan.Script}, &syscall.ProcAttr{
-		Dir: plan.Dir, Env: plan.Env, Files: []uintptr{null.Fd(), 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
+		Dir:   plan.Dir,
+		Env:   append(plan.Env, "PATH="+plan.Path),
+		Files: []uintptr{null.Fd(), 1, 2},
+		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	return pid, during(fmt.Sprintf("starting bash in %q", plan.Dir), err)
 }

@@ -105,9 +105,12 @@ func (l *layer) path(e *layerEntry) string { return filepath.Join(l.view.top, e.
 func (l *layer) below(name string) layerFile {
 	if l.view.over != "" {
 		over := layerFileAt(filepath.Join(l.view.over, name))
-		if over.info != nil || l.deleted[name] {
+		if over.info != nil {
 			return over
 		}
+	}
+	if l.deleted[name] {
+		return layerFile{}
 	}
 	return layerFileAt(filepath.Join(l.view.top, name))
 }

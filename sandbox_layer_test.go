@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -34,14 +33,18 @@ func TestSandboxChanges(t *testing.T) {
 		{"folder made anew", "rm -r d; mkdir -p d/e; printf b > d/b", []string{"deleted d/e/c"}},
 		{"move", "mv d/e f", []string{"deleted d/e/c", "deleted d/e/", "created f/", "created f/c"}},
 		{"folder to link", "rm -r d/e; ln -s /etc d/e", []string{"deleted d/e/c", "deleted d/e/", "created d/e"}},
-		{"link to folder", "rm to-d; mkdir to-d; printf b > to-d/b", []string{"deleted to-d", "created to-d/", "created to-d/b"}},
+		{"link to folder", "rm to-d; mkdir to-d; printf b > to-d/b",
+			[]string{"deleted to-d", "created to-d/", "created to-d/b"}},
 		{"hard link", "ln a hard", []string{"created hard"}},
-		{"pipe and device", "mkfifo pipe; mknod null c 1 3; mknod a2 c 0 0", []string{refused("created pipe", layerSpecial)}},
-		{"unreadable", "mkdir -p u/v; echo > u/v/w; chmod 0 u/v/w u/v u .", []string{"created u/", "created u/v/", "created u/v/w"}},
+		{"pipe and device", "mkfifo pipe; mknod null c 1 3; mknod a2 c 0 0",
+			[]string{refused("created pipe", layerSpecial)}},
+		{"unreadable", "mkdir -p u/v; echo > u/v/w; chmod 0 u/v/w u/v u .",
+			[]string{"created u/", "created u/v/", "created u/v/w"}},
 		{"sparse", "truncate -s 1T huge", []string{refused("created huge", layerTooLarge)}},
 		{"secret stays", "rm -r s", []string{"deleted s/t"}},
 		{"secret in the way", "rm -r s; echo > s", []string{"deleted s/t", refused("created s", layerOccupied)}},
-		{"a right guess at a secret", "printf " + marker + " > s/.env", []string{refused("created s/.env", layerHidden)}},
+		{"a right guess at a secret", "printf " + marker + " > s/.env",
+			[]string{refused("created s/.env", layerHidden)}},
 		{"git's files", "rm -r r; echo x > .git/HEAD", []string{refused("created .git/HEAD", layerHidden)}},
 	} {
 		t.Run(row.name, func(t *testing.T) {
@@ -173,8 +176,8 @@ func TestSandboxStopsAFlood(t *testing.T) {
 		return
 	}
 	for script, want := range map[string]string{
-		"yes > big":                        "MiB so far",
-		"exec > ~/big; rm ~/big; exec yes": "MiB so far",
+		"yes > big":                   "MiB so far",
+		"exec > ~/big; rm ~/big; yes": "MiB so far",
 		"mkdir d; cd d; chmod 300 .; while :; do : > $((i++)); done": "files so far",
 	} {
 		w := newBoxWorld(t)
@@ -218,6 +221,17 @@ func randomOperations(random *rand.Rand) string {
 	return script
 }
 
+// lostAKeptFolder tells whether the copy has lost the parent of a real folder
+// that is kept whole. The workspace cannot lose it, so the two rightly part.
+func lostAKeptFolder(ws, plain string) bool {
+	for name, entry := range tree(ws) {
+		if filepath.Base(name) == "deps" && entry[0] == 'd' && !layerFileAt(filepath.Join(plain, name, "..")).isDir() {
+			return true
+		}
+	}
+	return false
+}
+
 // Landing all that is reported gives the copy. With folders kept whole, the commands see the copy.
 func TestSandboxAgreesWithAPlainCopy(t *testing.T) {
 	const look = `find . -mindepth 1 -printf '%p %M %l\n' | sort; grep -r '' . | sort`
@@ -244,14 +258,11 @@ func TestSandboxAgreesWithAPlainCopy(t *testing.T) {
 				history += "# next command\n" + script
 				outside(plain, script)
 				r := w.sh(script)
-				if slices.ContainsFunc(r.changes, func(c string) bool { return strings.HasSuffix(c, string(layerOccupied)) }) {
+				if keeps && lostAKeptFolder(w.ws, plain) {
 					return
 				}
 				if keeps {
-					onlyFiles := func(text string) []string {
-						return slices.DeleteFunc(strings.Split(text, "\n"), func(l string) bool { return strings.Contains(l, " d") })
-					}
-					same(t, onlyFiles(w.sh(look).output), onlyFiles(outside(plain, look)))
+					same(t, w.sh(look).output, outside(plain, look))
 				} else {
 					same(t, tree(w.ws), tree(plain))
 				}

@@ -106,21 +106,24 @@ func filterCalls() error {
 
 		firstX32Call, ioUringSetup, vsock, modeFilter = 0x40000000, 425, 40, 2
 	)
-	native, known := map[string]uint32{"amd64": 0xc000003e, "arm64": 0xc00000b7}[runtime.GOARCH]
+	native, known := map[string]struct{ architecture, socketCall uint32 }{
+		"amd64": {0xc000003e, 41},
+		"arm64": {0xc00000b7, 198},
+	}[runtime.GOARCH]
 	if !known {
 		return fmt.Errorf("there is no filter for %s", runtime.GOARCH)
 	}
 	// A jump skips that many lines.
 	filter := []syscall.SockFilter{
 		{Code: load, K: architecture},
-		{Code: equal, K: native, Jf: 10},
+		{Code: equal, K: native.architecture, Jf: 10},
 		{Code: load, K: number},
 		{Code: atLeast, K: firstX32Call, Jt: 8},
 		{Code: equal, K: syscall.SYS_KEYCTL, Jt: 7},
 		{Code: equal, K: syscall.SYS_ADD_KEY, Jt: 6},
 		{Code: equal, K: syscall.SYS_REQUEST_KEY, Jt: 5},
 		{Code: equal, K: ioUringSetup, Jt: 4},
-		{Code: equal, K: syscall.SYS_SOCKET, Jf: 2},
+		{Code: equal, K: native.socketCall, Jf: 2},
 		{Code: load, K: firstArgument},
 		{Code: equal, K: vsock, Jt: 1},
 		{Code: answer, K: allow},

@@ -29,7 +29,8 @@ type sandboxPlan struct {
 	Scratch string
 	Dir     string
 	Script  string
-	Env     []string
+	Env     []string // but for PATH
+	Path    string
 	Network bool
 	Started time.Time
 }
@@ -54,14 +55,15 @@ func (s *sandbox) furnish() error {
 	)
 }
 
-func (s *sandbox) plan(l *layer, dir string) (*sandboxPlan, error) {
+func (s *sandbox) plan(l *layer, dir, work string) (*sandboxPlan, error) {
 	p := &sandboxPlan{Scratch: s.dir, Dir: dir, Env: s.environment(), Network: s.view.network}
+	p.Path = sandboxBin + ":" + cmp.Or(s.folders.getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")
 	p.Links = map[string]string{"/var/tmp": "/tmp"}
 	p.Files = map[string]string{}
 	s.folders.addVenvs(dir)
 	// A link that has since taken a folder's place must not choose what is shown.
 	folders := slices.DeleteFunc(slices.Clone(s.folders.found), func(f shownFolder) bool {
-		return !exists(f.path) || realPath(f.path) != f.path
+		return !exists(f.path+"/.") || realPath(f.path) != f.path
 	})
 	if !showsPath(folders, s.view.top) {
 		return nil, fmt.Errorf("%q is gone, or has a link in its path", s.view.top)
@@ -79,7 +81,7 @@ func (s *sandbox) plan(l *layer, dir string) (*sandboxPlan, error) {
 		return nil, err
 	}
 	for _, folder := range folders {
-		mount, err := s.overlay(folder, l, hidden)
+		mount, err := s.overlay(folder, l, hidden, work)
 		if err != nil {
 			return nil, err
 		}
@@ -167,18 +169,17 @@ func privateSettings(dirs ...string) (private []string) {
 }
 
 func (s *sandbox) environment() []string {
-	path := sandboxBin + ":" + cmp.Or(s.folders.getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")
 	env := slices.DeleteFunc(slices.Clone(s.view.env), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "TMP", "TEMP", "GOTMPDIR", "XDG_RUNTIME_DIR"}, name)
 	})
-	return append(env, "HOME="+s.view.home, "TMPDIR=/tmp", "PATH="+path) // the init looks for PATH at the end
+	return append(env, "HOME="+s.view.home, "TMPDIR=/tmp")
 }
 
-func (s *sandbox) overlay(folder shownFolder, l *layer, hidden hiddenPaths) (sandboxMount, error) {
+func (s *sandbox) overlay(folder shownFolder, l *layer, hidden hiddenPaths, work string) (sandboxMount, error) {
 	name := s.nameFor(folder.path)
 	m := sandboxMount{At: folder.path, Lower: []string{folder.path}, Optional: folder.tool}
-	m.Upper, m.Work = filepath.Join(s.dir, "caches", name), filepath.Join(s.dir, "work", name)
+	m.Upper, m.Work = filepath.Join(s.dir, "caches", name), filepath.Join(work, name)
 	var masked []string
 	if folder.path == s.view.top {
 		m.Upper, masked = l.dir, slices.Clone(s.view.deleted)

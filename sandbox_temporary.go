@@ -10,3 +10,6 @@ func init() {
 		os.Exit(code)
 	}
 }
+
+// Stands in for the callers.
+var _ = []any{checkSandbox, packageCaches, (*sandbox).runFresh, (*sandbox).hint, (*sandbox).close}

@@ -250,6 +250,7 @@ func TestSandboxRunsCommands(t *testing.T) {
 		{"own path", `echo "$PWD" $HOME $GREETING`, w.ws + " " + w.view.home + " hello\n", 0},
 		{"own user", "id -u", fmt.Sprintln(os.Geteuid()), 0},
 		{"no input", "cat; cat <(echo substituted)", "substituted\n", 0},
+		{"a terminal of its own", "exec 3<> /dev/ptmx; ls /dev/pts", "0\nptmx\n", 0},
 		{"devices", "head -c 3 /dev/urandom | wc -c; echo > /dev/null; echo > /dev/shm/x", "3\n", 0},
 	} {
 		r := w.sh(row.script)
@@ -260,8 +261,9 @@ func TestSandboxRunsCommands(t *testing.T) {
 func TestSandboxReads(t *testing.T) {
 	w := newBoxWorld(t)
 	extra := w.dir + "/extra, with: signs"
-	w.write("a.txt", "open", ".env", marker, "deep/er/server.pem", marker, "deep/er/b.txt", "beside", "bad\xff/.env", marker,
-		".ssh/key", marker, "to-env", "-> .env", "to-home", "-> ../home/notes", w.dir+"/home/notes", marker,
+	w.write("a.txt", "open", ".env", marker, "deep/er/server.pem", marker, "deep/er/b.txt", "beside",
+		"bad\xff/.env", marker, ".ssh/key", marker, "to-env", "-> .env",
+		"to-home", "-> ../home/notes", w.dir+"/home/notes", marker,
 		w.dir+"/sibling/file", marker, extra+"/doc.txt", "extra doc", extra+"/.env", marker,
 		w.dir+"/alias", "-> "+extra, w.dir+"/.ssh/key", marker)
 	check(t, os.Chmod(w.path("deep"), 0o751))
@@ -325,8 +327,8 @@ func TestSandboxWrites(t *testing.T) {
 
 	w.write("../tmp/given", "from a tool")
 	w.sh(`cat a.txt /tmp/given `+w.view.temp+`/kept`, "oldfrom a toolnew")
-	for _, path := range []string{"/usr", "/etc", "/", "/dev", "/dev/null", "/run/sandbox/bin/git", "/proc/sys/kernel"} {
-		w.sh("test -w "+path+" -a ! -c "+path+" || touch -c -r "+path+" "+path+" || echo refused", "refused")
+	for _, path := range strings.Fields("/usr /etc / /dev /dev/null /run/sandbox/bin/git /proc/sys/kernel") {
+		w.sh("touch -c -r "+path+" "+path, "Read-only")
 	}
 	w.sh("touch -c -r /dev/null /proc/self/fd/0", "Read-only")
 }
@@ -364,7 +366,7 @@ func TestSandboxReachesNothing(t *testing.T) {
 	for _, path := range []string{"s", "../extra/s", "~/s", abstract} {
 		w.sh(dialUnix(path), "refused")
 	}
-	w.sh("tail -n +3 /proc/net/dev | cut -d: -f1 | grep -cv -e '^ *lo$' -e tunl -e sit -e tnl -e gre -e span -e vti", "0")
+	same(t, w.sh("tail -n +2 /proc/net/route").output, "")
 	w.sh(`perl -MIO::Socket -e '$l = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1");
 		print "own loopback" if IO::Socket::INET->new("127.0.0.1:" . $l->sockport)'`, "own loopback")
 
@@ -378,9 +380,8 @@ func TestSandboxReachesNothing(t *testing.T) {
 	w.sh("grep -e CapAmb -e NoNewPrivs /proc/self/status", "CapAmb:\t0000000000000000", "NoNewPrivs:\t1")
 	w.sh("umount -l . || mount -t tmpfs x /tmp || echo refused; wc -c < /proc/keys", "refused\n0")
 	// The id of the session's keyring, and a vsock that is never connected.
-	for _, call := range []string{fmt.Sprint(syscall.SYS_KEYCTL, ", 0, -3, 0"), fmt.Sprint(syscall.SYS_SOCKET, ", 40, 1, 0")} {
-		w.sh(`perl -e 'syscall(`+call+`); print $!'`, "not implemented")
-	}
+	w.sh(fmt.Sprintf("perl -e 'syscall %d, 0, -3, 0; print $!'", syscall.SYS_KEYCTL), "not implemented")
+	w.sh("perl -e 'socket S, 40, 1, 0; print $!'", "not implemented")
 
 	w.box, w.view.network = nil, true
 	w.sh(dialTCP, "reached")
@@ -419,9 +420,10 @@ func TestSandboxLeavesNoProcess(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	done := w.begin(ctx, "rm a.txt; echo y > b.txt;"+stubborn+"; sleep $ID")
 	eventually(t, "three sleepers", func() bool { return sleepers(id) == 3 })
-	cancel(io.ErrNoProgress)
+	cancel(errors.New("the cause"))
 	r := receive(t, done)
-	same(t, []any{r.code, r.err == io.ErrNoProgress, r.changes, sleepers(id)}, []any{137, true, []string{"created b.txt"}, 0})
+	wantText(t, fmt.Sprint(r.err), "the cause")
+	same(t, []any{r.code, r.changes, sleepers(id)}, []any{137, []string{"created b.txt"}, 0})
 
 	bridge := again(t, id)
 	bridge.Env = append(bridge.Env, "TMPDIR="+w.dir)
@@ -476,6 +478,12 @@ func BenchmarkSandbox(b *testing.B) {
 			check(b, exec.Command("bash", "-c", "true").Run())
 		}
 	})
+	b.Run("self-test", func(b *testing.B) {
+		w := newBoxWorld(b)
+		for b.Loop() {
+			check(b, checkSandbox(w.dir))
+		}
+	})
 	const many = "for d in {1..100}; do mkdir -p big/$d; (cd big/$d; touch {1..1000}); done"
 	for _, name := range []string{"small", "own-toolchains", "100000-files", "100000-kept"} {
 		b.Run(name, func(b *testing.B) {
@@ -483,7 +491,10 @@ func BenchmarkSandbox(b *testing.B) {
 			w.commit("a.txt", "", ".env", marker)
 			secrets := must(walkForSecrets(w.ws))
 			w.view.secrets = func(dir string) ([]string, error) {
-				return slices.DeleteFunc(slices.Clone(secrets), func(path string) bool { return !within(dir, path) }), nil
+				if dir != w.ws {
+					return nil, nil
+				}
+				return secrets, nil
 			}
 			w.view.ignored = func([]layerChange) func(string) bool { return func(string) bool { return true } }
 			switch name {

@@ -25,9 +25,11 @@ func TestSandboxShowsToolchains(t *testing.T) {
 			closed: "sdk/x gopath/src/x gopath/pkg/mod/cache/vcs/x/config .cache/other/x"},
 		{name: "Rust", open: ".cargo/bin/cargo .cargo/registry/x .cargo/config.toml .rustup/settings.toml",
 			closed: ".cargo/credentials.toml .cargo/credentials .cargo/config .cargo/unknown"},
-		{name: "Java", env: "JAVA_HOME=~/jdk", open: "jdk/lib/jvm.cfg .m2/repository/x .gradle/caches/x .sdkman/candidates/x",
+		{name: "Java", env: "JAVA_HOME=~/jdk",
+			open:   "jdk/lib/jvm.cfg .m2/repository/x .gradle/caches/x .sdkman/candidates/x",
 			closed: ".m2/settings.xml .m2/settings-security.xml .gradle/gradle.properties"},
-		{name: "Node", open: ".nvm/versions/node/v1/bin/node .npm/_cacache/x .local/share/pnpm/x .cache/node/corepack/x",
+		{name: "Node",
+			open:   ".nvm/versions/node/v1/bin/node .npm/_cacache/x .local/share/pnpm/x .cache/node/corepack/x",
 			closed: ".npmrc .nvm/.npmrc .nvm/versions/node/v1/etc/npmrc .npm/_logs/x"},
 		{name: "Python", env: "CONDA_EXE=~/conda/bin/conda",
 			open:   ".pyenv/versions/3/certifi/server.pem .local/share/uv/python/x conda/conda-meta/x conda/envs/e/x",
@@ -40,7 +42,8 @@ func TestSandboxShowsToolchains(t *testing.T) {
 		{name: "a .venv", open: "py/bin/python3 py/lib/python3.12/os.py", closed: "p/bin/python p/lib/node_modules/x",
 			links: []string{"api/.venv/bin/python", "-> ../../../../home/py/bin/python3",
 				".venv/bin/python", "-> ../../../home/p/bin/python"}},
-		{name: "a link in the workspace on PATH", env: "PATH=@/bin", closed: "p/x", links: []string{"bin", "-> ../home/p"}},
+		{name: "a link in the workspace on PATH", env: "PATH=@/bin", closed: "p/x",
+			links: []string{"bin", "-> ../home/p"}},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			w := newBoxWorld(t)
@@ -87,7 +90,8 @@ func TestSandboxBuildsAndTestsGo(t *testing.T) {
 		cmd := exec.Command("go", "env", name)
 		return strings.TrimSpace(string(must(cmd.Output())))
 	}
-	w.set("PATH="+filepath.Join(goEnv("GOROOT"), "bin")+":/usr/bin:/bin", "GOCACHE="+strings.TrimPrefix(goEnv("GOCACHE"), "off"))
+	w.set("PATH=" + filepath.Join(goEnv("GOROOT"), "bin") + ":/usr/bin:/bin")
+	w.set("GOCACHE=" + strings.TrimPrefix(goEnv("GOCACHE"), "off")) // as it is without a home
 	w.set("GOFLAGS=-buildvcs=true", "CGO_ENABLED=0")
 	w.commit("go.mod", "module m\n", "m.go", "package main\nfunc main(){}\n")
 	r := w.sh("go build -o /tmp/m . && go version -m /tmp/m && gofmt -w .", "vcs.revision="+w.git("rev-parse", "HEAD"))
