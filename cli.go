@@ -102,7 +102,14 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 		fmt.Fprintln(c.err, "Error:", b.cfg.err)
 		return exitFailed
 	}
+	args, tests := cutFlag(args, "--tests")
+	s, err := (&tool{name: toolAsk}).scope(ctx, b.runner.guard, &toolArgs{AllowTests: tests}, b.cfg.workspace)
+	if err != nil {
+		fmt.Fprintln(c.err, "Error:", err)
+		return exitFailed
+	}
 	if len(args) == 0 {
+		fmt.Fprintf(c.out, "sandbox: %t\n", b.cfg.policy.sandboxBar(s) == nil)
 		for _, s := range b.cfg.settings() {
 			if s.key != "" || s.name() == "PERMISSION_POLICY" || s.name() == "COPILOT_ACP_ALLOW_REPO_HOOKS" {
 				fmt.Fprintf(c.out, "%s = %s  (%s)\n", cmp.Or(s.key, s.name()),
@@ -111,15 +118,9 @@ func policyCommand(ctx context.Context, b *bridge, args []string, c console) int
 		}
 		return exitOK
 	}
-	args, tests := cutFlag(args, "--tests")
 	kinds := map[string]actionKind{"read": actRead, "write": actWrite, "command": shellKind(), "tool": actOutside}
 	if len(args) < 2 || !slices.Contains(sortedKeys(kinds), args[0]) || len(args) > 2 && args[0] != "command" {
 		return usageError(c, "policy takes nothing, or one of read PATH, write PATH, command COMMAND and tool NAME")
-	}
-	s, err := (&tool{name: toolAsk}).scope(ctx, b.runner.guard, &toolArgs{AllowTests: tests}, b.cfg.workspace)
-	if err != nil {
-		fmt.Fprintln(c.err, "Error:", err)
-		return exitFailed
 	}
 	a := action{kinds[args[0]], strings.Join(args[1:], " ")}
 	if a.kind == actOutside {

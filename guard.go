@@ -14,7 +14,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
@@ -28,7 +27,9 @@ const subagentWait = 2 * time.Second
 
 // guard belongs to the bridge.
 type guard struct {
-	cfg *config
+	cfg          *config
+	sandboxFault func() error   // the outcome of the self-test, which runs once
+	sweeps       sync.WaitGroup // work in the private folder that nothing else waits for
 
 	mu      sync.Mutex // guards all below; a watch's lock is taken before it
 	dir     *privateDir
@@ -40,8 +41,16 @@ type guard struct {
 }
 
 func newGuard(cfg *config) *guard {
-	return &guard{cfg: cfg, watches: map[string]*watch{}, owners: map[string]string{}, adopted: make(chan struct{}),
+	g := &guard{cfg: cfg, watches: map[string]*watch{}, owners: map[string]string{}, adopted: make(chan struct{}),
 		hidden: map[*watch][]string{}, jobs: map[string]job{}}
+	g.sandboxFault = sync.OnceValue(func() error {
+		dir, err := g.private()
+		if err != nil {
+			return err
+		}
+		return checkSandbox(dir.path)
+	})
+	return g
 }
 
 // private returns the private folder. The first call makes it, and a later one
@@ -64,6 +73,7 @@ func (g *guard) private() (*privateDir, error) {
 }
 
 func (g *guard) close() {
+	g.sweeps.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.dir != nil {
@@ -150,14 +160,11 @@ func (g *guard) hide(w *watch, globs []string) error {
 	return os.Rename(path+".new", path)
 }
 
-// A job is a command that the bridge runs for Copilot. It returns the exit code.
-type job func(stdout, stderr io.Writer) int
-
 // relay returns the words of a command that runs job, once, before ctx ends.
 func (g *guard) relay(ctx context.Context, job job) []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	ticket := rand.Text()
+	ticket := rand.Text()[:12]
 	g.jobs[ticket] = job
 	context.AfterFunc(ctx, func() { g.redeem(ticket) })
 	return []string{g.dir.self, relayCommand, socketIn(g.dir.path), ticket}

@@ -106,7 +106,7 @@ func (d *privateDir) remove() {
 	entries, _ := os.ReadDir(d.path)
 	for _, entry := range entries {
 		if path := filepath.Join(d.path, entry.Name()); path != socketIn(d.path) && path != readyIn(d.path) {
-			os.RemoveAll(path)
+			removeTree(path)
 		}
 	}
 	if d.listener != nil {

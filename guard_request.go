@@ -14,10 +14,12 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	kind := actRead
 	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
 		json.Unmarshal(announced.Input, &fields)
-		use = oneAction(shellKind(), fields.text("command"))
-		_, unchanged := w.issued[fields.text("command")]
-		use.wrapped = w.hooked && !unchanged
-		return use
+		for command, a := range w.issued {
+			if a.target == fields.text("command") {
+				return w.requestedCommand(command)
+			}
+		}
+		return w.requestedCommand(fields.text("command"))
 	}
 	switch call.Kind {
 	case "execute":
@@ -57,8 +59,9 @@ func (w *watch) requestedCommand(command string) toolUse {
 		return toolUse{actions: []action{a}, wrapped: a.target != command}
 	}
 	a := action{shellKind(), command}
-	steps := w.guard.cfg.policy.judge(w.scope, a).steps
-	if !runsAsWritten(command, steps, a.kind == actPowerShell) {
+	v := w.guard.cfg.policy.judge(w.scope, a)
+	leaks := v.mayWrite && len(w.guard.cfg.secretVariables()) > 0
+	if v.sandboxed || leaks || !runsAsWritten(command, v.steps, a.kind == actPowerShell) {
 		return malformed("This command has not been through the hook, which confines it")
 	}
 	return toolUse{actions: []action{a}}

@@ -6,8 +6,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -30,31 +28,17 @@ const (
 type hookReply struct {
 	Decision string `json:"permissionDecision,omitempty"`
 	Reason   string `json:"permissionDecisionReason,omitempty"`
-	Args     object `json:"modifiedArgs,omitempty"`
+	Args     any    `json:"modifiedArgs,omitempty"`
 }
 
 func hookDenial(v verdict) hookReply {
 	return hookReply{Decision: "deny", Reason: fmt.Sprintf("Denied by policy (%s): %s", v.rule, v.reason)}
 }
 
-// callGuard sends a request. The caller reads the reply, and closes.
-func callGuard(socket, what string, input io.Reader, deadline time.Time) (io.ReadCloser, error) {
-	conn, err := (&net.Dialer{Deadline: deadline}).Dial("unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	conn.SetDeadline(deadline)
-	_, err = io.Copy(conn, io.MultiReader(strings.NewReader(what+"\n"), input))
-	if err = cmp.Or(err, conn.(*net.UnixConn).CloseWrite()); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
-}
-
 // hookMain is the hook's side: it relays Copilot's question to the bridge.
 func hookMain(socket string, in io.Reader, out io.Writer) int {
 	var reply []byte
-	conn, err := callGuard(socket, hookCommand, in, time.Now().Add(hookPatience))
+	conn, err := callSocket(socket, io.MultiReader(strings.NewReader(hookCommand+"\n"), in), time.Now().Add(hookPatience))
 	if err == nil {
 		defer conn.Close()
 		reply, err = io.ReadAll(conn)
@@ -71,51 +55,14 @@ func hookMain(socket string, in io.Reader, out io.Writer) int {
 	return exitOK
 }
 
-// A relayed command's reply is frames: one of these bytes and a number, which is
-// the length of the output that follows, or the exit code.
-const (
-	frameStdout = 'o'
-	frameStderr = 'e'
-	frameExit   = 'x'
-)
-
-type frameHead struct {
-	Kind   byte
-	Number int32
-}
-
-// frameWriter sends one stream. Each frame is one write, so two never mix.
-type frameWriter struct {
-	conn net.Conn
-	kind byte
-}
-
-func (f frameWriter) Write(p []byte) (int, error) {
-	head, _ := binary.Append(nil, binary.BigEndian, frameHead{f.kind, int32(len(p))})
-	if _, err := f.conn.Write(append(head, p...)); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
-
 // relayMain stands in for the command that the hook gave this ticket.
 func relayMain(socket, ticket string, stdout, stderr io.Writer) int {
-	conn, err := callGuard(socket, ticket, strings.NewReader(""), time.Time{})
-	for err == nil {
-		var head frameHead
-		err = binary.Read(conn, binary.BigEndian, &head)
-		switch {
-		case err != nil:
-		case head.Kind == frameExit:
-			return int(head.Number)
-		case head.Kind == frameStdout:
-			_, err = io.CopyN(stdout, conn, int64(head.Number))
-		default:
-			_, err = io.CopyN(stderr, conn, int64(head.Number))
-		}
+	code, err := askForJob(socket, strings.NewReader(ticket), stdout, stderr)
+	if err != nil {
+		fmt.Fprintf(stderr, "%s: the command was cut off: %v\n", programName, err)
+		return exitFailed
 	}
-	fmt.Fprintf(stderr, "%s: the command was cut off: %v\n", programName, err)
-	return exitFailed
+	return code
 }
 
 // serve answers until the listener is closed.
@@ -142,7 +89,6 @@ func (g *guard) answer(conn net.Conn) {
 	if string(what) == hookCommand {
 		conn.Write(jsonLine(g.answerHook(input)))
 	} else if job := g.redeem(string(what)); job != nil {
-		code := job(frameWriter{conn, frameStdout}, frameWriter{conn, frameStderr})
-		binary.Write(conn, binary.BigEndian, frameHead{frameExit, int32(code)})
+		serveJob(conn, job)
 	}
 }

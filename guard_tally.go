@@ -23,7 +23,41 @@ type argumentsKey [sha256.Size]byte
 type grant struct {
 	key     argumentsKey
 	allowed bool
+	touches touch
 	writes  []*write
+}
+
+// touch says what an allowed tool acts on, for the few things that must not
+// happen between its verdict and its end.
+type touch int
+
+const (
+	touchesFiles touch = 1 << iota
+	touchesTemp
+	touchesSandbox
+)
+
+func touchOf(use toolUse, verdicts []verdict) (t touch) {
+	for i, v := range verdicts {
+		kind := use.actions[i].kind
+		switch {
+		case !v.allowed:
+		case v.sandboxed:
+			t |= touchesSandbox
+		case v.temp:
+			t |= touchesFiles | touchesTemp
+		case kind != actInternal:
+			t |= touchesFiles
+		}
+	}
+	return t
+}
+
+// pending reports whether such a tool has been allowed, and has not ended.
+func (t *tally) pending(touches touch) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.grants, func(g grant) bool { return g.touches&touches != 0 })
 }
 
 type endedWrite struct {
@@ -50,8 +84,8 @@ func (t *tally) announce(arguments json.RawMessage) {
 }
 
 // grant notes the hook's verdict. write may be nil.
-func (t *tally) grant(arguments json.RawMessage, allowed bool, write *write) {
-	g := grant{key: keyOf(arguments), allowed: allowed}
+func (t *tally) grant(arguments json.RawMessage, allowed bool, touches touch, write *write) {
+	g := grant{key: keyOf(arguments), allowed: allowed, touches: touches}
 	if write != nil {
 		g.writes = append(g.writes, write)
 	}

@@ -13,7 +13,7 @@ import (
 
 // secretWorld tracks secret files, with history and uncommitted changes.
 func secretWorld(t testing.TB) *world {
-	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off")
+	w := realWorld(t)
 	secrets := func(version string) []string {
 		var files []string
 		for name := range strings.FieldsSeq(".env server.key src/.ENV.Local deep/.ssh/config .env.exampl .env.examples venv/.env/inside") {

@@ -21,6 +21,7 @@ type toolUse struct {
 	search      bool   // its paths must exist, and secret files must be left out
 	loads       bool   // it makes Copilot read a skill or an agent's file
 	description string // of a command
+	requested   bool   // it is a permission request, which follows the hook
 	wrapped     bool   // a command that the hook has rewritten
 	// decodes are the paths that it reads as UTF-8 and writes back whole.
 	decodes []string
@@ -28,7 +29,7 @@ type toolUse struct {
 	expect func(before []byte) (after []byte, known bool)
 	// rewrite gives the arguments that go with the verdicts, or nil to keep
 	// them. So the tool acts on what was judged, and on no other argument.
-	rewrite func([]verdict) object
+	rewrite func([]verdict) any
 }
 
 // unhookedTools can complete without the hook, when Copilot calls them itself.
@@ -131,7 +132,7 @@ func fileUse(kind actionKind, fields toolFields, others string) toolUse {
 	if kind == actWrite {
 		use.decodes = []string{path}
 	}
-	use.rewrite = func(verdicts []verdict) object {
+	use.rewrite = func(verdicts []verdict) any {
 		args := fields.only(others)
 		args["path"] = verdicts[0].path
 		if verdicts[0].path == path && len(args) == len(fields) {
@@ -159,7 +160,7 @@ func searchUse(fields toolFields) toolUse {
 	if whole {
 		use.actions = []action{{actRead, "."}}
 	}
-	use.rewrite = func(verdicts []verdict) object {
+	use.rewrite = func(verdicts []verdict) any {
 		args := fields.only("pattern output_mode glob type -i -A -B -C -n head_limit multiline")
 		if !whole { // without paths its output has the short, relative names
 			var paths []string
@@ -221,6 +222,21 @@ func patchUse(patch string) toolUse {
 		if marker, path, _ := strings.Cut(line, ":"); strings.Contains(marker, "Update File") {
 			use.decodes = append(use.decodes, strings.TrimSpace(path))
 		}
+	}
+	use.rewrite = func(verdicts []verdict) any {
+		if !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.temp }) {
+			return nil
+		}
+		var moved strings.Builder
+		for line := range strings.Lines(patch) {
+			marker, path, _ := strings.Cut(line, ":")
+			at := slices.Index(paths, strings.TrimSpace(path))
+			if at >= 0 && verdicts[at].temp && strings.Contains(marker, "***") && line[0] != '+' && line[0] != '-' {
+				line = marker + ": " + verdicts[at].path + "\n"
+			}
+			moved.WriteString(line)
+		}
+		return moved.String()
 	}
 	return use
 }

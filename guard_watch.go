@@ -7,6 +7,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +23,8 @@ type watch struct {
 	scope  *scope
 	record *record
 	git    gitRepo
+	box    *runSandbox
+	notice func(format string, args ...any)
 
 	// Set for a turn.
 	cancel   context.CancelCauseFunc
@@ -29,13 +33,14 @@ type watch struct {
 	recheck  func() error // looks again at what Copilot loads
 	tally    tally
 
-	mu       sync.Mutex // guards all below; held while judging, so that end waits for a verdict
-	ended    bool
-	issued   map[string]action // commands as the hook rewrote them
-	outside  string            // the last outside tool that the hook allowed
-	denials  []denial
-	rejected *denial           // a refused permission request, which ends the turn
-	broken   map[string]string // by file: why the last write to it failed
+	mu        sync.Mutex // guards all below; held while judging, so that end waits for a verdict
+	ended     bool
+	issued    map[string]action // commands as the hook rewrote them
+	outside   string            // the last outside tool that the hook allowed
+	denials   []denial
+	rejected  *denial           // a refused permission request, which ends the turn
+	broken    map[string]string // by file: why the last write to it failed
+	sandboxed *bool             // whether all commands ran in the sandbox; nil if none ran
 }
 
 type denial struct {
@@ -58,19 +63,20 @@ func newDenial(tool string, s *scope, a action, v verdict) denial {
 // answerHook is the first layer.
 func (w *watch) answerHook(tool string, arguments json.RawMessage) hookReply {
 	use := readToolUse(tool, arguments)
+	use.actions[0] = w.guard.unwrap(use.actions[0])
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.scope.links.lookAgain()
 	verdicts, write, ok := w.decideLocked("hook", tool, use, nil)
 	if !ok || !slices.Contains(unhookedTools, tool) {
-		w.tally.grant(arguments, ok, write)
+		w.tally.grant(arguments, ok, touchOf(use, verdicts), write)
 	}
 	if !ok {
 		return hookDenial(verdicts[0])
 	}
 	switch a := use.actions[0]; {
 	case a.kind == actShell || a.kind == actPowerShell:
-		command := w.spell(a, verdicts[0])
+		command := w.spellLocked(tool, a, verdicts[0])
 		if w.issued == nil {
 			w.issued = map[string]action{}
 		}
@@ -85,6 +91,14 @@ func (w *watch) answerHook(tool string, arguments json.RawMessage) hookReply {
 		return hookReply{}
 	}
 	return hookReply{Args: use.rewrite(verdicts)}
+}
+
+func (w *watch) addDenial(tool string, a action, v verdict) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.ended {
+		w.denials = append(w.denials, newDenial(tool, w.scope, a, v))
+	}
 }
 
 func (w *watch) refuseLocked(layer, tool string, a action, v verdict) {
@@ -128,7 +142,9 @@ func (w *watch) decideLocked(layer, tool string, use toolUse, begun *write) ([]v
 			}
 			return refuse(a, auditFailed(err))
 		}
-		if a.kind == actWrite {
+		if a.kind == actWrite && verdicts[i].temp {
+			os.MkdirAll(filepath.Dir(verdicts[i].path), 0o777)
+		} else if a.kind == actWrite {
 			w.record.makeFolders(verdicts[i].path)
 		}
 	}
@@ -138,9 +154,11 @@ func (w *watch) decideLocked(layer, tool string, use toolUse, begun *write) ([]v
 // judge adds to the policy's verdict what follows from how Copilot's tools work.
 func (w *watch) judge(use toolUse, a action) verdict {
 	p := &w.guard.cfg.policy
-	v := p.judge(w.scope, a)
+	v := w.judgeAction(a)
 	switch {
 	case !v.allowed:
+	case v.temp && !use.requested && w.tally.pending(touchesSandbox): // which could swap the file for a link
+		return deny("file_busy", "", "A command is running, and may change /tmp. Send this again when it has ended.")
 	case w.scope.managed.asks && !p.managedAllows(w.scope, a, v):
 		return needsApproval() // better here, where the turn goes on, than at the request that would follow
 	case use.loads:
@@ -164,6 +182,9 @@ func (w *watch) judge(use toolUse, a action) verdict {
 
 // hideBelow keeps all that is closed below dir out of searches.
 func (w *watch) hideBelow(dir string) error {
+	if within(w.scope.sandboxTemp, dir) { // commands see no secret, so none can be there
+		return nil
+	}
 	found, err := w.guard.cfg.policy.closedBelow(w.scope, dir)
 	if err != nil {
 		return err
@@ -181,7 +202,7 @@ func (w *watch) beginWrite(use toolUse, verdicts []verdict, begun *write) (*writ
 	next := &write{git: w.git, expect: use.expect}
 	for i, a := range use.actions {
 		next.paths, next.unseen = append(next.paths, verdicts[i].writes...), next.unseen || verdicts[i].mayWrite
-		if a.kind == actWrite {
+		if a.kind == actWrite && !verdicts[i].temp {
 			at, _ := locate(w.scope.root, a.target)
 			next.paths = append(next.paths, at.entry, at.real)
 		}
@@ -221,6 +242,7 @@ func (w *watch) permit(request acpPermission, announced acpToolCall) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	use, tool := w.requestedUse(request.ToolCall, announced), request.ToolCall.Kind
+	use.requested = true
 	_, write, allowed := w.decideLocked("permission", tool, use, w.tally.writeOf(announced.Input))
 	if write != nil || allowed && !w.hooked && tool != "read" {
 		w.tally.add(announced.Input, write, !w.hooked)

@@ -33,6 +33,9 @@ const (
 var buildDir string
 
 func TestMain(m *testing.M) {
+	if code, ok := sandboxRole(os.Args); ok {
+		os.Exit(code)
+	}
 	if role := roles[filepath.Base(os.Args[0])]; role != nil {
 		role()
 		return
@@ -154,6 +157,7 @@ func newWorld(t testing.TB) *world {
 		path = dir + "/git:" + path
 	}
 	w.env = map[string]string{"PATH": path, "HOME": dir + "/home", "TMPDIR": dir + "/tmp", "COPILOT_BIN": dir + "/no-copilot",
+		"COPILOT_ACP_SANDBOX": "off", // so that a test means the same on any machine; see sandboxed
 		"GIT_CONFIG_NOSYSTEM": "1", "GORACE": "atexit_sleep_ms=0 log_path=" + dir + "/race"}
 	t.Cleanup(func() {
 		for _, report := range must(filepath.Glob(dir + "/race.*")) {

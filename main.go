@@ -21,9 +21,11 @@
 //	git       the one place that starts git
 //	config    the table of settings, and the files that users write
 //	policy    from a scope and an action to a verdict; knows no wire types
+//	sandbox   a place in which a command may do anything; knows nothing of the policy
 //	acp       the client and the child's life; knows nothing of MCP
 //	mcp       the server, on stdio and HTTP; knows nothing of Copilot
 //	keeper    children that leave no process behind
+//	relay     a command that one process runs for another
 //	jsonrpc   the codec of both protocols
 //	path      links, containment, and the repository around a path
 //	os        what differs between systems
@@ -41,6 +43,9 @@ import (
 )
 
 func main() {
+	if code, ok := sandboxRole(os.Args); ok {
+		os.Exit(code)
+	}
 	os.Exit(dispatch(os.Args[1:], console{os.Environ(), os.Stdin, os.Stdout, os.Stderr}))
 }
 
@@ -52,7 +57,7 @@ func dispatch(args []string, c console) int {
 	switch {
 	case command == hookCommand && len(args) == 1:
 		return hookMain(args[0], c.in, c.out)
-	case command == relayCommand && len(args) == 2:
+	case command == relayCommand && len(args) >= 2: // the rest is for the model to read
 		return relayMain(args[0], args[1], c.out, c.err)
 	case command == keeperCommand:
 		return keeperMain()

@@ -49,6 +49,10 @@ type policy struct {
 	passEnv      []string
 	tools        []string
 	requireClean bool
+
+	sandbox        string
+	sandboxNetwork bool
+	sandboxPaths   []string
 }
 
 // scope is what one call may do. Its paths are absolute and free of links.
@@ -66,6 +70,10 @@ type scope struct {
 	tests      bool
 	noTools    bool
 	confined   bool // root is a private copy, and nothing else is writable
+
+	// sandboxFault says why the sandbox does not work here. The first answer takes a self-test.
+	sandboxFault func() error
+	sandboxTemp  string // the commands' /tmp
 
 	// Set by limit.
 	host    *hostLimits
@@ -121,9 +129,11 @@ type verdict struct {
 	reason  string // for the model: why not, and what to do in its place
 	remedy  string // for the caller: the setting or argument that would allow it
 
-	path     string // of a read or a write: the file that it reaches
-	steps    []step // of a command: what is to run; nil if it runs as written
-	mayWrite bool   // it runs other code, which can change files without our seeing which
+	path      string // of a read or a write: the file that it reaches
+	steps     []step // of a command: what is to run; nil if it runs as written
+	mayWrite  bool   // it runs other code, which can change files without our seeing which
+	sandboxed bool   // the command runs in the sandbox, as it is written
+	temp      bool   // the path is in the commands' /tmp, and no part of any diff
 	// writes are the files, links and folders that a command will create, change
 	// or remove. A denial has them if the command was meant to write.
 	writes []string
@@ -141,12 +151,16 @@ func (p *policy) judge(s *scope, a action) verdict {
 	}
 	var v verdict
 	switch a.kind {
-	case actRead:
-		v = p.judgeRead(s, s.root, a.target)
-	case actWrite:
-		v = p.judgeWrite(s, a.target)
+	case actRead, actWrite:
+		if temp := p.inSandboxTemp(s, a.target); temp != "" {
+			v = p.judgeTemp(s, temp)
+		} else if a.kind == actRead {
+			v = p.judgeRead(s, s.root, a.target)
+		} else {
+			v = p.judgeWrite(s, a.target)
+		}
 	case actShell, actPowerShell:
-		v = p.judgeCommand(s, a.target, a.kind == actPowerShell)
+		v = p.judgeShell(s, a.target, a.kind == actPowerShell)
 	case actInternal:
 		return allow("internal_tool")
 	case actOutside:
@@ -229,7 +243,11 @@ func (p *policy) briefing(s *scope) string {
 	if p.denySecrets {
 		add("Secret files, such as .env and private keys, are closed to you. Searches and git skip them.")
 	}
-	add("Read and search with your file tools. %s", p.commandHelp(s))
+	if p.permission == "cancel" || p.sandboxBar(s) != nil {
+		add("Read and search with your file tools. %s", p.commandHelp(s))
+	} else {
+		add("%s", p.sandboxHelp(s))
+	}
 	add("If something is denied, do not work around it: go on, and say what was left undone.")
 	return strings.Join(lines, "\n")
 }

@@ -351,7 +351,9 @@ func (p *policy) gitExcludes(s *scope, top string) ([]string, error) {
 		dir = s.root
 	}
 	found, err := p.closedBelow(s, dir)
-	var specs []string
+	// Old git matches the excludes only behind what all other paths begin with.
+	// So there is one more, which names nothing.
+	specs := []string{":(top,literal).git/none"}
 	for _, path := range found.closed {
 		if path == top {
 			return nil, errors.New("a secret name links to the whole repository")

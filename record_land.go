@@ -6,6 +6,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,8 @@ import (
 
 // landing is a set of changes, and where their contents are.
 type landing struct {
+	ctx     context.Context
+	git     gitRepo
 	changes []change
 	content func(change) ([]byte, error) // of the new state
 	// judge returns the error that refuses the landing for one of its changes.
@@ -24,6 +27,9 @@ type landing struct {
 
 // land makes the changes the run's own.
 func (r *record) land(l landing) error {
+	if len(l.changes) == 0 {
+		return nil
+	}
 	changes := inLandingOrder(withFolders(l.changes))
 	var paths []string
 	for _, c := range changes {
@@ -113,6 +119,10 @@ func (r *record) saveLandingLocked(l landing, changes []change) ([]change, error
 		data, err := l.content(c)
 		if err = cmp.Or(err, r.keepLocked(now, old), r.keepLocked(c.To, data)); err != nil {
 			return nil, err
+		}
+		if e, known := r.files[c.path()]; known && e.To != now { // someone else has, since the run last wrote it
+			e.From, e.To, e.Shared = r.rebaseLocked(l.ctx, l.git, e.change, now), now, true
+			r.logLocked(journalLine{File: &e})
 		}
 		needed = append(needed, c)
 	}

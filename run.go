@@ -148,6 +148,9 @@ func (rr *runner) begin(head runHead, k *task) (*record, error) {
 func (rr *runner) finish(k *task, err error) {
 	defer rr.working.Done()
 	r, while := k.run, time.Duration(0)
+	if k.box != nil {
+		k.box.close(rr.guard)
+	}
 	if k.record != nil {
 		k.record.settle()
 	}

@@ -27,6 +27,7 @@ type task struct {
 	conv   *conversation // nil if the tool does not prompt
 	scope  *scope
 	record *record
+	box    *runSandbox
 	origin string // the workspace, also when the scope is a private copy of it
 	quiet  bool   // its flow says what of an answer goes into the result
 	part   bool   // its session is not the run's own
@@ -41,7 +42,7 @@ type draft struct {
 
 // enter sets the scope of the run.
 func (k *task) enter(s *scope) {
-	k.scope, k.origin = s, s.root
+	k.scope, k.origin, k.box = s, s.root, newRunSandbox(s, nil)
 	k.record.describe(s.root, "")
 }
 
@@ -55,6 +56,8 @@ func (k *task) inFreshSession(ctx context.Context, o options, work func(*task) e
 	return k.sessions.use(ctx, request, func(c *conversation) error {
 		part := *k
 		part.conv, part.scope, part.part = c, new(*k.scope), true
+		part.box = newRunSandbox(part.scope, k.box.origin) // or workers would wait for each other's commands
+		defer part.box.close(k.guard)
 		return work(&part)
 	})
 }
@@ -62,6 +65,9 @@ func (k *task) inFreshSession(ctx context.Context, o options, work func(*task) e
 // prepare readies the session, which completes the scope.
 func (k *task) prepare(ctx context.Context) error {
 	err := k.conv.prepare(ctx, k.scope, k.origin)
+	if err == nil && !k.conv.hooked {
+		k.scope.sandboxFault = func() error { return errors.New("it needs the bridge's hook") }
+	}
 	for _, notice := range k.conv.notices {
 		k.notice("%s", notice)
 	}
@@ -105,7 +111,8 @@ func (k *task) prompt(ctx context.Context, text string) (answer string, denials 
 }
 
 func (k *task) watch(ctx context.Context) *watch {
-	return &watch{guard: k.guard, ctx: ctx, runID: k.run.head.ID, scope: k.scope, record: k.record, git: k.git()}
+	return &watch{guard: k.guard, ctx: ctx, runID: k.run.head.ID, scope: k.scope, record: k.record, git: k.git(),
+		box: k.box, notice: k.notice}
 }
 
 func turnFailure(turn *acpTurn, w *watch) error {
@@ -146,8 +153,10 @@ func (k *task) admit(tool string, a action, v verdict) error {
 }
 
 // land puts changes into the workspace whose contents are in the record from.
-func (k *task) land(from *record, changes []change, conflictHint string) error {
+func (k *task) land(ctx context.Context, from *record, changes []change, conflictHint string) error {
 	return k.record.land(landing{
+		ctx:          ctx,
+		git:          k.git(),
 		changes:      changes,
 		conflictHint: conflictHint,
 		content:      func(c change) ([]byte, error) { return from.content(c.To) },
@@ -184,7 +193,7 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	if answer := turn.answer(); answer != "" && !k.quiet {
 		d.answers = append(d.answers, answer)
 	}
-	res.addDenials(w.denials...)
+	res.addWatch(w)
 	if !k.cfg.telemetry {
 		return
 	}
@@ -242,4 +251,12 @@ func runFailure(err error) *failure {
 		return fail(codeCancelled, "Call again to start over.", "The run was cancelled, because its session was reset.")
 	}
 	return asFailure(err)
+}
+
+// addWatch is for a watch that has ended.
+func (r *result) addWatch(w *watch) {
+	r.addDenials(w.denials...)
+	if w.sandboxed != nil && (r.Sandbox == nil || *r.Sandbox) {
+		r.Sandbox = w.sandboxed
+	}
 }

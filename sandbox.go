@@ -41,8 +41,8 @@ var (
 // sandboxView is what the commands of one run see. Its paths are absolute.
 type sandboxView struct {
 	top      string   // shown at its own path under the run's layer; has no link in it
-	over     string   // optional: files laid over top
-	deleted  []string // paths in top that over leaves out
+	over     string   // optional: files laid over top, to which its own path then leads
+	deleted  []string // paths in top that over leaves out; they may change between commands
 	readable []string // more folders, whose writes are thrown away
 	home     string   // shown empty, but for toolchains and caches
 	temp     string   // shown as /tmp and at its own path, and written for real

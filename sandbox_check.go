@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -123,11 +122,11 @@ func (s *sandbox) remember(folders []shownFolder, hidden hiddenPaths) {
 // hint says in one line how the sandbox may have caused a failure with this output, or returns "".
 func (s *sandbox) hint(output string) string {
 	const outside = " A command on COPILOT_ACP_COMMAND_ALLOWLIST runs outside it."
-	says := func(pattern string) bool { return regexp.MustCompile("(?i)" + pattern).MatchString(output) }
+	says := func(phrases string) bool { return mentions(output, phrases) }
 	hidden, unshown := s.missedIn(output)
 	switch {
 	case !s.view.network && says(`network is unreachable|ENETUNREACH|EAI_AGAIN|ENOTFOUND|failure in name resolution|`+
-		`(not|n't) resolve (host|proxy)|dial tcp: lookup|UnknownHost|unknown host|failed to lookup address`):
+		`t resolve host|t resolve proxy|dial tcp: lookup|UnknownHost|unknown host|failed to lookup address`):
 		return "The sandbox has no network. COPILOT_ACP_SANDBOX_NETWORK=true gives it the host's."
 	case hidden != "":
 		return fmt.Sprintf("The sandbox hides %q as a secret. COPILOT_ACP_SECRET_PATTERNS says which of a "+
@@ -142,9 +141,9 @@ func (s *sandbox) hint(output string) string {
 		return "The sandbox can write only to the workspace, the home folder and /tmp." + outside
 	case says(`not a git repository|could not find repository|RepositoryNotFound|no VCS found`):
 		return "The sandbox hides git's objects, so only the git on PATH can read the repository." + outside
-	case says(`no new privileges|sudo: .*must be|sudo: .*is owned by`):
+	case says(`no new privileges|sudo must be|sudo.conf is owned by|effective uid is not 0`):
 		return "The sandbox gives no further rights, so sudo does not work." + outside
-	case !s.view.network && says(`connection refused|ECONNREFUSED|(failed to|couldn't) connect to`):
+	case !s.view.network && says(`connection refused|ECONNREFUSED|failed to connect to|couldn't connect to`):
 		return "The sandbox has a loopback of its own, and a server in it ends with its command. " +
 			"COPILOT_ACP_SANDBOX_NETWORK=true gives it the host's network."
 	}
@@ -156,12 +155,14 @@ func (s *sandbox) hint(output string) string {
 func (s *sandbox) missedIn(output string) (hidden, unshown string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	complaints := regexp.MustCompile(`(?im)^.*(no such file|ENOENT|not found|not exist|cannot find|bad interpreter).*$`)
-	pathWords := regexp.MustCompile(`[^\s'"‘’` + "`" + `:,;()\[\]=]+`)
+	apart := func(r rune) bool { return strings.ContainsRune(" \t\r\n'\"‘’`:,;()[]=", r) }
 	elsewhere := []string{s.view.home, "/home", "/opt", "/srv", "/mnt", "/var", "/run", "/snap"}
-	for _, line := range complaints.FindAllString(output, 50) {
+	for line := range strings.Lines(output) {
+		if !mentions(line, "no such file|ENOENT|not found|not exist|cannot find|bad interpreter") {
+			continue
+		}
 		line = strings.ReplaceAll(line, s.view.top+"/", "") // which can hold spaces
-		for _, word := range pathWords.FindAllString(line, 50) {
+		for word := range strings.FieldsFuncSeq(line, apart) {
 			word = filepath.Clean(word)
 			named := func(path string) bool {
 				name := "/" + filepath.Base(path)

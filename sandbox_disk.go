@@ -35,7 +35,7 @@ func defaultSandboxLimits(dir string) sandboxLimits {
 		reserve:   diskRoom{bytes: min(free.bytes/10, 1<<30), files: min(free.files/10, 100_000)},
 		entries:   200_000,
 		bytes:     1 << 30,
-		fileBytes: 256 << 20,
+		fileBytes: 64 << 20,
 	}
 }
 

@@ -1,15 +1,12 @@
 // git inside the sandbox is this binary. In a repository whose objects are
 // masked it asks the bridge, and anywhere else it becomes the real git.
 //
-// A request is the folder and the arguments, joined by NULs, up to the end of
-// the stream. The reply is frames: a kind, a number of four bytes, and for
-// output that many bytes.
+// A request is the folder and the arguments, joined by NULs.
 
 package main
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -28,10 +25,6 @@ const (
 	maxGitRequest = 2 << 20
 	maxGitRelays  = 16 // at once
 	gitFatal      = 128
-
-	frameExit   = 0
-	frameStdout = 1
-	frameStderr = 2
 )
 
 // relayGit answers until stop, which waits for the calls of view.git.
@@ -79,28 +72,13 @@ func (s *sandbox) answerGit(ctx context.Context, conn net.Conn, written func() b
 	if err != nil || len(request) == maxGitRequest || !filepath.IsAbs(words[0]) {
 		return
 	}
-	stdout, stderr := frameWriter{conn, frameStdout, cancel}, frameWriter{conn, frameStderr, cancel}
-	code := s.view.git(ctx, filepath.Clean(words[0]), words[1:], stdout, stderr)
-	if (slices.Contains(words, "status") || slices.Contains(words, "diff")) && written() {
-		fmt.Fprintln(stderr, "note: git does not see what this command has written. Ask again in the next one.")
-	}
-	conn.Write(binary.BigEndian.AppendUint32([]byte{frameExit}, uint32(code)))
-}
-
-// frameWriter needs no lock, since a connection writes each frame whole.
-type frameWriter struct {
-	conn net.Conn
-	kind byte
-	gone func() // called when the reader is, as after `git log | head`
-}
-
-func (w frameWriter) Write(p []byte) (int, error) {
-	_, err := w.conn.Write(append(binary.BigEndian.AppendUint32([]byte{w.kind}, uint32(len(p))), p...))
-	if err != nil {
-		w.gone()
-		return 0, err
-	}
-	return len(p), nil
+	serveJob(conn, func(stdout, stderr io.Writer) int {
+		code := s.view.git(ctx, filepath.Clean(words[0]), words[1:], stdout, stderr)
+		if (slices.Contains(words, "status") || slices.Contains(words, "diff")) && written() {
+			fmt.Fprintln(stderr, "note: git does not see what this command has written. Ask again in the next one.")
+		}
+		return code
+	})
 }
 
 // gitStandIn is the side within the sandbox. Nothing rests on its choice: the
@@ -109,12 +87,14 @@ func gitStandIn(args []string) int {
 	dir, rest, relayed := aimOfGit(args)
 	code, err := gitFatal, error(nil)
 	if relayed {
-		code, err = askForGit(dir, rest)
+		request := strings.NewReader(strings.Join(append([]string{dir}, rest...), "\x00"))
+		code, err = askForJob(sandboxGitSocket, request, os.Stdout, os.Stderr)
 	} else {
 		err = becomeRealGit(args)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "fatal: git in the sandbox:", err)
+		return gitFatal
 	}
 	return code
 }
@@ -160,31 +140,6 @@ func aimOfGit(args []string) (dir string, rest []string, relayed bool) {
 		}
 	}
 	return dir, append(rest, args...), slices.Contains(repos, top)
-}
-
-func askForGit(dir string, args []string) (int, error) {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: sandboxGitSocket})
-	if err != nil {
-		return gitFatal, err
-	}
-	defer conn.Close()
-	io.WriteString(conn, strings.Join(append([]string{dir}, args...), "\x00"))
-	err = conn.CloseWrite()
-	for err == nil {
-		var head [5]byte
-		_, err = io.ReadFull(conn, head[:])
-		n := binary.BigEndian.Uint32(head[1:])
-		switch {
-		case err != nil:
-		case head[0] == frameExit:
-			return int(n), nil
-		case head[0] == frameStdout:
-			_, err = io.CopyN(struct{ io.Writer }{os.Stdout}, conn, int64(n))
-		default:
-			_, err = io.CopyN(struct{ io.Writer }{os.Stderr}, conn, int64(n))
-		}
-	}
-	return gitFatal, err
 }
 
 // becomeRealGit returns only if it fails.

@@ -63,8 +63,10 @@ func TestSandboxGitEndsWithItsReader(t *testing.T) {
 	w.commit("a.txt", "")
 	w.view.git = func(ctx context.Context, _ string, args []string, stdout, _ io.Writer) int {
 		fmt.Fprintln(stdout, "line")
-		for args[0] == "log" && ctx.Err() == nil {
-			fmt.Fprintln(stdout, "line")
+		for args[0] == "log" {
+			if _, err := fmt.Fprintln(stdout, "line"); err != nil {
+				return 141
+			}
 		}
 		<-ctx.Done()
 		return 1

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -52,14 +53,14 @@ func sandboxInit() int {
 	}
 	syscall.Close(failurePipe)
 	go func() {
-		os.Stdin.Read(make([]byte, 1))
+		io.Copy(io.Discard, os.Stdin) // to its end, since the newline after the plan may still be unread
 		os.Exit(1)
 	}()
 	for {
 		var status syscall.WaitStatus
 		pid, _ := syscall.Wait4(-1, &status, 0, nil)
 		if pid == command {
-			return shellStatus(status)
+			return exitCode(status)
 		}
 	}
 }

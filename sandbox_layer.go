@@ -90,11 +90,7 @@ type layerEntry struct {
 }
 
 func newLayer(dir string, view *sandboxView, limits *sandboxLimits) *layer {
-	l := &layer{dir: dir, view: view, limits: limits, deleted: map[string]bool{}, kept: map[string]keptEntry{}}
-	for _, path := range view.deleted {
-		l.deleted[l.name(path)] = true
-	}
-	return l
+	return &layer{dir: dir, view: view, limits: limits, kept: map[string]keptEntry{}}
 }
 
 func (l *layer) name(path string) string { return strings.TrimPrefix(path, l.view.top+"/") }
@@ -137,12 +133,15 @@ func (f layerFile) stamp() int64 {
 	case f.info.IsDir():
 		return 1
 	}
-	return changedAt(f.info).UnixNano()
+	return changeTime(f.info).UnixNano()
 }
 
 // prepare readies the layer for a command. What was kept must not cover what has since changed below it.
 func (l *layer) prepare(hidden hiddenPaths) (err error) {
-	l.hidden = map[string]bool{}
+	l.hidden, l.deleted = map[string]bool{}, map[string]bool{}
+	for _, path := range l.view.deleted {
+		l.deleted[l.name(path)] = true
+	}
 	for _, path := range slices.Concat(hidden.masked, hidden.git) {
 		l.hidden[l.name(path)] = true
 	}
@@ -165,7 +164,7 @@ func (l *layer) writtenSince(started time.Time) (written bool) {
 			return fs.SkipDir
 		}
 		info, err := entry.Info()
-		written = err == nil && !info.IsDir() && changedAt(info).After(started)
+		written = err == nil && !info.IsDir() && changeTime(info).After(started)
 		if written {
 			return fs.SkipAll
 		}
@@ -310,7 +309,7 @@ func (r *layerReader) addChild(parent *layerEntry, name string) (*layerEntry, er
 	e.whole = r.kept[e.name].whole && e.canBeWhole()
 	switch {
 	case e.refusal != "":
-	case e.below.info != nil && !e.below.isDir() && changedAt(e.below.info).After(r.started):
+	case e.below.info != nil && !e.below.isDir() && changeTime(e.below.info).After(r.started):
 		e.refusal = layerConflict
 	case isSpecial(e.upper.info) || isSpecial(e.below.info):
 		e.refusal = layerSpecial

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"strings"
@@ -61,7 +60,7 @@ func runSandboxed(ctx context.Context, plan *sandboxPlan, output io.Writer) (int
 	if len(reason) > 0 {
 		return -1, errors.New(string(reason))
 	}
-	return shellStatus(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	return exitCode(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
 }
 
 // identityMap maps a user to themselves. Root maps everyone, and so can change
@@ -84,13 +83,6 @@ func mayMapOthers() bool {
 	var caps uint64
 	fmt.Sscanf(rest, "%x", &caps)
 	return caps&(1<<capSetGID) != 0 && caps&(1<<capSetUID) != 0
-}
-
-func shellStatus(status syscall.WaitStatus) int {
-	if status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return status.ExitStatus()
 }
 
 func mountPoints() (paths []string, err error) {
@@ -129,11 +121,6 @@ func setOpaque(dir string, opaque bool) error {
 		return syscall.Setxattr(dir, opaqueAttribute, []byte("y"), 0)
 	}
 	return syscall.Removexattr(dir, opaqueAttribute)
-}
-
-// changedAt is the time of the last change of any kind, which nobody can set back.
-func changedAt(info fs.FileInfo) time.Time {
-	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }
 
 func freeRoom(dir string) diskRoom {

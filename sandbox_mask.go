@@ -128,7 +128,7 @@ func addWhiteout(mask string, lower, names []string) error {
 	for i := 1; i < len(names); i++ {
 		parent := filepath.Join(names[:i]...)
 		info, err := os.Lstat(filepath.Join(mask, parent))
-		mode := folderMode(lower, parent)
+		mode := permissionsOf(lower, parent)
 		if !mode.IsDir() || err == nil && !info.IsDir() {
 			return nil
 		}
@@ -142,8 +142,8 @@ func addWhiteout(mask string, lower, names []string) error {
 	return makeWhiteout(filepath.Join(mask, filepath.Join(names...)))
 }
 
-// folderMode is the mode of name in the first of the layers that has it.
-func folderMode(layers []string, name string) fs.FileMode {
+// permissionsOf is the mode of name in the first of the layers that has it.
+func permissionsOf(layers []string, name string) fs.FileMode {
 	for _, dir := range layers {
 		info, err := os.Lstat(filepath.Join(dir, name))
 		if err == nil {

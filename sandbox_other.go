@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
-	"time"
 )
 
 var errNotLinux = errors.New("it exists only on Linux")
@@ -21,5 +19,4 @@ func replaceProcess(string, []string) error                              { retur
 func makeWhiteout(string) error                                          { return errNotLinux }
 func isOpaque(string) bool                                               { return false }
 func setOpaque(string, bool) error                                       { return errNotLinux }
-func changedAt(info fs.FileInfo) time.Time                               { return info.ModTime() }
 func freeRoom(string) diskRoom                                           { return diskRoom{} }

@@ -60,6 +60,9 @@ func (s *sandbox) plan(l *layer, dir, work string) (*sandboxPlan, error) {
 	p.Path = sandboxBin + ":" + cmp.Or(s.folders.getenv("PATH"), "/usr/local/bin:/usr/bin:/bin")
 	p.Links = map[string]string{"/var/tmp": "/tmp"}
 	p.Files = map[string]string{}
+	if s.view.over != "" {
+		p.Links[s.view.over] = s.view.top
+	}
 	s.folders.addVenvs(dir)
 	// A link that has since taken a folder's place must not choose what is shown.
 	folders := slices.DeleteFunc(slices.Clone(s.folders.found), func(f shownFolder) bool {
@@ -206,7 +209,7 @@ func (s *sandbox) overlay(folder shownFolder, l *layer, hidden hiddenPaths, work
 	if len(masked) > 0 {
 		m.Lower = slices.Insert(m.Lower, 0, mask)
 	}
-	mode := folderMode([]string{folder.path}, "").Perm()
+	mode := permissionsOf([]string{folder.path}, "").Perm()
 	return m, cmp.Or(os.MkdirAll(m.Work, 0o700), os.MkdirAll(m.Upper, 0o700), os.Chmod(m.Upper, mode))
 }
 

@@ -216,7 +216,7 @@ func TestSandboxAsAnOrdinaryUser(t *testing.T) {
 	// A file of root's in a folder of the user's.
 	w.write("theirs.txt", "")
 	check(t, errors.Join(os.Chmod(w.dir, 0o755), os.Chown(w.ws, nobody, nobody), os.Chmod(w.path("theirs.txt"), 0o666)))
-	cmd := exec.Command(program, "-test.v", "-test.run=^TestSandbox")
+	cmd := exec.Command(program, "-test.v", "-test.short", "-test.run=^TestSandbox")
 	cmd.Dir, cmd.Env = "/", []string{"PATH=" + os.Getenv("PATH"), "BRIDGE_TEST_SANDBOX_FOREIGN=" + w.ws}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	wantPass(t, cmd)

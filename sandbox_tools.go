@@ -8,21 +8,18 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // toolPlace is where a tool keeps its files.
 type toolPlace struct {
-	paths   string // the first whose variables are set applies
-	only    string // if set, the entries that are shown
-	sources string // the folders in it that hold the sources of dependencies
+	paths string // the first whose variables are set applies
+	only  string // if set, the entries that are shown
 }
 
 var toolPlaces = []toolPlace{
-	{paths: "$GOMODCACHE $GOPATH/pkg/mod $HOME/go/pkg/mod", sources: "."},
+	{paths: "$GOMODCACHE $GOPATH/pkg/mod $HOME/go/pkg/mod"},
 	{paths: "$GOCACHE $XDG_CACHE_HOME/go-build"},
 	{paths: "$XDG_CONFIG_HOME/go", only: "env"},
 
@@ -51,11 +48,10 @@ var toolPlaces = []toolPlace{
 	{paths: "$HOME/.local/lib"},
 
 	{paths: "$RUSTUP_HOME $HOME/.rustup"},
-	{paths: "$CARGO_HOME $HOME/.cargo", only: "bin registry git env config config.toml",
-		sources: "registry/src git/checkouts"},
+	{paths: "$CARGO_HOME $HOME/.cargo", only: "bin registry git env config config.toml"},
 
-	{paths: "$HOME/.m2", only: "repository wrapper toolchains.xml", sources: "repository"},
-	{paths: "$GRADLE_USER_HOME $HOME/.gradle", only: "caches wrapper jdks native", sources: "caches/modules-2"},
+	{paths: "$HOME/.m2", only: "repository wrapper toolchains.xml"},
+	{paths: "$GRADLE_USER_HOME $HOME/.gradle", only: "caches wrapper jdks native"},
 	{paths: "$SDKMAN_DIR $HOME/.sdkman"},
 
 	{paths: "$RBENV_ROOT $HOME/.rbenv"},
@@ -72,11 +68,23 @@ var (
 	// toolCredentials are closed in every tool's folder. The last two hold the addresses of remotes.
 	toolCredentials = strings.Fields(".env .npmrc etc/npmrc versions/node/*/etc/npmrc .condarc condarc pip.conf " +
 		".netrc credentials* .git/config cache/vcs")
-	// credentialText closes a tool's file of settings.
-	credentialText = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)token|passw|secret|auth\b|_key|://[^/\s]*@`)
-	})
 )
+
+// holdsCredential closes a tool's file of settings.
+func holdsCredential(text string) bool {
+	return mentions(text, "token|passw|secret|auth=|auth =|_key") ||
+		slices.ContainsFunc(strings.Split(text, "://")[1:], func(rest string) bool {
+			return strings.Contains(rest[:strings.IndexAny(rest+"/", "/ \n")], "@")
+		})
+}
+
+// mentions reports whether text has one of the phrases, apart by |, in any letter case.
+func mentions(text, phrases string) bool {
+	text = strings.ToLower(text)
+	return slices.ContainsFunc(strings.Split(phrases, "|"), func(phrase string) bool {
+		return strings.Contains(text, strings.ToLower(phrase))
+	})
+}
 
 // shownFolder is a folder of the user's that a command sees.
 type shownFolder struct {
@@ -99,7 +107,7 @@ func (f shownFolder) closedEntries() (paths []string) {
 	}
 	for _, name := range f.only {
 		text := smallFile(filepath.Join(f.path, name))
-		if text != "" && name != "pyvenv.cfg" && credentialText().MatchString(text) {
+		if text != "" && name != "pyvenv.cfg" && holdsCredential(text) {
 			paths = append(paths, filepath.Join(f.path, name))
 		}
 	}
@@ -111,20 +119,6 @@ func globIn(dir, pattern string) []string {
 	quoted := strings.NewReplacer("*", "[*]", "?", "[?]", "[", "[[]", `\`, `\\`).Replace(dir)
 	paths, _ := filepath.Glob(quoted + "/" + pattern)
 	return paths
-}
-
-// packageCaches lists the folders in which package managers keep the sources of dependencies.
-func packageCaches(home string, getenv func(string) string) (dirs []string) {
-	getenv = toolVariables(home, getenv)
-	for _, place := range toolPlaces {
-		for name := range strings.FieldsSeq(place.sources) {
-			dir := place.locate(getenv)
-			if dir != "" && !within(dir, home) {
-				dirs = append(dirs, filepath.Join(dir, name))
-			}
-		}
-	}
-	return dirs
 }
 
 // toolVariables adds to getenv what `go env -w` has set, and XDG's defaults.

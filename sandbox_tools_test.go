@@ -77,13 +77,6 @@ func TestSandboxWithTheHomeAsWorkspace(t *testing.T) {
 	same(t, w.sh("cat notes .cache/*/x .cache/other; echo > .cache/go-build/y", "minewarm").changes, nil)
 }
 
-func TestSandboxPackageCaches(t *testing.T) {
-	w := newWorld(t).write("../home/.config/go/env", "GOMODCACHE=/mod\n").set("CARGO_HOME=/cargo", "GRADLE_USER_HOME=/")
-	home := w.env["HOME"]
-	same(t, packageCaches(home, func(name string) string { return w.env[name] }),
-		[]string{"/mod", "/cargo/registry/src", "/cargo/git/checkouts", home + "/.m2/repository"})
-}
-
 func TestSandboxBuildsAndTestsGo(t *testing.T) {
 	w := newBoxWorld(t)
 	goEnv := func(name string) string {

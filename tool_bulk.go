@@ -117,7 +117,7 @@ func editInCopy(ctx context.Context, k *task, a *toolArgs, chunks []chunk) error
 		return err
 	}
 	if err = cmp.Or(err, context.Cause(ctx)); err == nil {
-		err = k.land(k.record, k.record.proposal(), "Merge by hand from the diff below, or call again.")
+		err = k.land(ctx, k.record, k.record.proposal(), "Merge by hand from the diff below, or call again.")
 	}
 	for i, c := range chunks {
 		if err != nil && c.Status == statusCompleted {

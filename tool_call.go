@@ -100,6 +100,8 @@ func (t *tool) run(ctx context.Context, k *task, a *toolArgs) error {
 		if err := t.enter(ctx, k, a, root); err != nil {
 			return err
 		}
+		s := *k.scope
+		k.guard.sweeps.Go(func() { k.cfg.policy.sandboxBar(&s) }) // the self-test, while Copilot starts
 	}
 	return t.flow(ctx, k, a)
 }
@@ -175,7 +177,8 @@ func (t *tool) scope(ctx context.Context, g *guard, a *toolArgs, root string) (*
 	}
 	s := &scope{root: root, privateDir: private.path, tempDir: private.temp(), ask: t.name == toolAsk,
 		noTools: a.AllowTools != nil && !*a.AllowTools, tests: a.AllowTests || a.TestCommand != "",
-		readOnly: t.readOnlyCause(p, a, root), controlsAt: controlsOnce(ctx, newGit(cfg, root))}
+		readOnly: t.readOnlyCause(p, a, root), controlsAt: controlsOnce(ctx, newGit(cfg, root)),
+		sandboxFault: g.sandboxFault}
 	managed, _ := cfg.managedRules() // read again, strictly, before a prompt
 	p.limit(s, a.host, managed)
 	s.extraDirs, err = a.extraDirs(cfg, root)

@@ -77,7 +77,8 @@ func inCopy(ctx context.Context, k *task, work func(*workCopy) error) error {
 	}
 	k.cfg.policy.limit(&s, s.host, s.managed)
 	scratch := &store{dir: filepath.Join(folder, "record")}
-	copied.scope = &s
+	copied.scope, copied.box = &s, newRunSandbox(&s, k.scope)
+	defer copied.box.close(k.guard)
 	copied.record, err = scratch.begin(runHead{ID: k.run.head.ID, Root: rawText(s.root), Started: time.Now()})
 	if err != nil {
 		return err

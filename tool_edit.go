@@ -71,7 +71,7 @@ func beginEdit(ctx context.Context, k *task, a *toolArgs) error {
 	}
 	k.scope.targets = targets
 	if a.TestCommand != "" {
-		if err := checkTest(k, a); err != nil {
+		if err := checkTest(ctx, k, a); err != nil {
 			return err
 		}
 	}
@@ -139,7 +139,7 @@ func undoFlow(ctx context.Context, k *task, a *toolArgs) error {
 		for i, c := range changes {
 			changes[i] = c.reversed()
 		}
-		err := k.land(earlier, changes,
+		err := k.land(ctx, earlier, changes,
 			"Undo later runs first, or revert by hand from the run's diff. A run that is undone already needs nothing.")
 		if err != nil {
 			return err
@@ -164,7 +164,7 @@ func applyFlow(ctx context.Context, k *task, a *toolArgs) error {
 		return fail(codeNothingToApply, "Pass the runId of a dry run, or of a parallel_worktrees run that failed.",
 			"Run %s has no changes that wait to be applied.", id)
 	}
-	err = k.land(earlier, proposal, "Merge by hand from the run's diff, or run it again. "+
+	err = k.land(ctx, earlier, proposal, "Merge by hand from the run's diff, or run it again. "+
 		"A run that is applied already needs nothing.")
 	if err == nil {
 		k.say("Applied run %s.", id)

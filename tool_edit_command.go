@@ -5,32 +5,38 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os/exec"
-	"slices"
 	"strings"
 	"time"
 )
 
 // judgeTest is asked again for each run, since the edit changes what a glob names.
-func judgeTest(k *task, command string) (action, verdict, error) {
+func judgeTest(k *task, w *watch, command string) (action, verdict, error) {
 	a := action{shellKind(), command}
-	v := k.judge(a)
+	v := w.judgeAction(a)
 	// The other list would allow it in every call.
 	v.remedy = strings.Replace(v.remedy, "COPILOT_ACP_COMMAND_ALLOWLIST", "COPILOT_ACP_TEST_ALLOWLIST", 1)
-	return a, v, k.admit("testCommand", a, v)
+	return a, v, k.admit(toolTest, a, v)
 }
 
-func checkTest(k *task, a *toolArgs) error {
-	if a.DryRun {
+func checkTest(ctx context.Context, k *task, a *toolArgs) error {
+	_, v, err := judgeTest(k, k.watch(ctx), a.TestCommand)
+	if a.DryRun && !v.sandboxed && v.rule != "command_denied" {
 		return fail(codeSandboxRequired, "Leave out testCommand or dryRun.",
-			"A dry run can be tested only in the sandbox, since its private copy lacks all that git ignores.")
+			"A dry run can be tested only in the sandbox, and this command would run outside it: %v.",
+			cmp.Or(k.cfg.policy.sandboxBar(k.scope), errors.New("it is on COPILOT_ACP_COMMAND_ALLOWLIST")))
 	}
-	_, v, err := judgeTest(k, a.TestCommand)
-	first := slices.IndexFunc(v.steps, func(st step) bool { return st.words[0] != "cd" })
-	if err != nil || first < 0 || len(pathNames(v.steps[first].words[0])) > 1 { // the edit may yet create a script
+	steps, _ := splitCommand(a.TestCommand, shellKind() == actPowerShell)
+	if err != nil || len(steps) == 0 || steps[0].env != nil {
 		return err
 	}
-	if _, err := exec.LookPath(v.steps[first].words[0]); err != nil {
+	program := steps[0].words[0]
+	// The edit may yet create a script, and the shell has words of its own.
+	if len(pathNames(program)) > 1 || among("cd . source export set exit exec eval time : ! for if while", program) {
+		return nil
+	}
+	if _, err := exec.LookPath(program); err != nil {
 		return fail(codeTestNotFound, "Install it, or add its folder to the bridge's PATH. No prompt was sent.",
 			"Cannot run the testCommand: %w.", err)
 	}
@@ -39,19 +45,20 @@ func checkTest(k *task, a *toolArgs) error {
 
 // runTest returns tests_failed unless the command exits with 0 in time.
 func runTest(ctx context.Context, k *task, command string) (output string, err error) {
-	a, v, err := judgeTest(k, command)
-	if err != nil {
-		return "", err
-	}
-	k.run.report("Running " + command)
 	outcome := &testResult{Command: clip(command, 300), Attempts: 1}
 	timedOut := fail(codeTestsFailed, "The edits stay; copilot_undo takes them back. "+
 		"COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, k.cfg.testTimeout)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer time.AfterFunc(k.cfg.testTimeout, func() { stop(timedOut) }).Stop()
+	w := k.watch(ctx)
+	a, v, err := judgeTest(k, w, command)
+	if err != nil {
+		return "", err
+	}
+	k.run.report("Running " + command)
 	kept := &excerpt{headSize: 1500, tailSize: 3000}
-	outcome.ExitCode, err = k.watch(ctx).runCommand(a, v, kept)
+	outcome.ExitCode, err = w.runTest(a, v, kept)
 	if err != nil && ctx.Err() == nil {
 		return "", err
 	}
@@ -66,6 +73,7 @@ func runTest(ctx context.Context, k *task, command string) (output string, err e
 			outcome.Attempts += res.Test.Attempts
 		}
 		res.Test = outcome
+		res.addWatch(w)
 	})
 	return outcome.Output, err
 }

@@ -21,6 +21,7 @@ type healthCheck struct {
 type healthReport struct {
 	OK         bool          `json:"ok"`
 	Checks     []healthCheck `json:"checks"`
+	Sandbox    bool          `json:"sandbox"`
 	Sessions   int           `json:"sessions"`
 	ActiveRuns int           `json:"activeRuns"`
 }
@@ -78,6 +79,30 @@ func (h *healthReport) checkAll(ctx context.Context, rr *runner, a *toolArgs) {
 			h.checkCopilot(ctx, c)
 			return nil
 		})
+		h.checkSandbox(ctx, rr, a, root)
+	}
+}
+
+// checkSandbox fails only if the sandbox is required, since plain commands work too.
+func (h *healthReport) checkSandbox(ctx context.Context, rr *runner, a *toolArgs, root string) {
+	p := &rr.cfg.policy
+	s, bar := (&tool{}).scope(ctx, rr.guard, a, root)
+	if bar == nil {
+		bar = p.sandboxBar(s)
+	}
+	if bar == nil {
+		box := newRunSandbox(s, nil)
+		bar = box.open(rr.cfg, s)
+		box.close(rr.guard)
+	}
+	h.Sandbox = bar == nil
+	switch {
+	case h.Sandbox:
+		h.check("sandbox", nil, "true: any command runs, contained")
+	case p.sandbox == sandboxRequired:
+		h.check("sandbox", fail(codeSandboxRequired, "Mend that, or set COPILOT_ACP_SANDBOX=auto.", "false: %w", bar), "")
+	default:
+		h.check("sandbox", nil, "false, so commands are plain: %v", bar)
 	}
 }
 

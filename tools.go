@@ -33,7 +33,7 @@ func toolTable() []*tool {
 		flag("requireCleanGit", "Refuse if there is uncommitted work. Default false."),
 		flag("dryRun", "Edit a private copy and only return the diff; copilot_apply lands it."),
 	}
-	test := text("testCommand", "One allowlisted command, such as `go test ./...` or `npm test`.")
+	test := text("testCommand", "Such as `go test ./...` or `npm test`. Any shell command, where the sandbox works.")
 	common := []param{
 		root,
 		{name: "model", kind: "string", isName: true,
@@ -51,13 +51,13 @@ func toolTable() []*tool {
 			doc: "Show the shared session of a workspace: its id, model and prompt count, and whether it is busy."},
 		{name: toolAsk, prompts: true, flow: askFlow,
 			doc: "Ask GitHub Copilot a question or give it an open-ended task. It remembers earlier calls, " +
-				"reads the workspace and may edit any file in it; changes come back as a diff. " +
+				"reads the workspace, runs commands and may edit any file in it; changes come back as a diff. " +
 				"Prefer copilot_plan if nothing may change, and copilot_edit if you know the files.",
 			params: []param{
 				required(text("prompt", "The question or task.")),
 				text("context", "Background, placed before the prompt."),
 				flag("allowTools", "False: answer from the prompt alone, reading and changing nothing. Default true."),
-				flag("allowTests", "Let Copilot run the project's test commands. Default false."),
+				flag("allowTests", "Let Copilot run tests even where there is no sandbox. Default false."),
 			}},
 		{name: "copilot_plan", prompts: true, readOnly: true, flow: planFlow,
 			doc: "Have Copilot study the code and return a plan or an explanation. Never changes a file. " +

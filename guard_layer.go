@@ -1,0 +1,313 @@
+// What becomes of the changes that a command has left in the sandbox's layer.
+// Those that the call may write land. Those that git ignores stay in the layer.
+// The rest are dropped, and both the model and the caller are told.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxDroppedNamed bounds the names that one command adds to its output and to denials.
+const maxDroppedNamed = 10
+
+// settlement belongs to one command.
+type settlement struct {
+	rs   *runSandbox
+	w    *watch
+	tool string
+
+	sources map[string]string // where the layer has each path's new content
+	dropped []string          // as the model reads them
+	more    int
+}
+
+// layerPath is all that the command did to one path.
+type layerPath struct {
+	change
+	old     fs.FileInfo // what the layer was compared with
+	refusal layerRefusal
+}
+
+func (l layerPath) isFolder() bool { return !l.From.isContent() && !l.To.isContent() }
+
+func (s *settlement) settle(changes []layerChange) (keep func(path string) bool) {
+	w := s.w
+	var names []string
+	for _, c := range changes {
+		names = append(names, c.path+folderMark(c.mode.IsDir()))
+	}
+	keep = s.rs.staying(names)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.catchUpLocked()
+	if w.ended || w.ctx.Err() != nil { // half-written files are of no use
+		return nil
+	}
+	holdsKept := map[string]bool{}
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c layerChange) bool {
+		if keep(c.path) {
+			markAbove(holdsKept, s.rs.inScope(c.path))
+		}
+		return keep(c.path)
+	})
+	landing := s.choose(s.read(changes), holdsKept)
+	if err := w.record.land(s.landingOf(landing)); err != nil {
+		for _, c := range landing {
+			s.drop(c, deny("bad_path", "", "%s", asFailure(err).Message))
+		}
+	}
+	return keep
+}
+
+func folderMark(folder bool) string {
+	if folder {
+		return "/"
+	}
+	return ""
+}
+
+func markAbove(marks map[string]bool, path string) {
+	for dir := filepath.Dir(path); !marks[dir] && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		marks[dir] = true
+	}
+}
+
+// read joins the changes by path. The old state has only its kind so far.
+func (s *settlement) read(changes []layerChange) []layerPath {
+	var paths []layerPath
+	at := map[string]int{}
+	s.sources = map[string]string{}
+	for _, c := range changes {
+		path := s.rs.inScope(c.path)
+		if _, known := at[path]; !known {
+			at[path], paths = len(paths), append(paths, layerPath{change: change{Path: rawText(path)}})
+		}
+		l := &paths[at[path]]
+		l.refusal = cmp.Or(l.refusal, c.refusal)
+		if c.before != nil {
+			l.old, l.From.Kind = c.before, kindOf(c.before.Mode())
+		}
+		if c.kind == layerDeleted {
+			continue
+		}
+		l.To = fileState{Kind: kindOf(c.mode), Mode: c.mode.Perm()}
+		switch {
+		case l.To.Kind == kindLink:
+			l.To = fileState{Kind: kindLink, Link: rawText(c.link)}
+		case l.To.Kind == kindFolder:
+			l.To.Mode |= 0o700
+		case l.refusal == "":
+			data, err := readLimited(c.source, maxSavedFile)
+			l.To, s.sources[path] = fileOf(l.To.Mode, data), c.source
+			if err != nil {
+				l.refusal = layerTooLarge
+			}
+		}
+	}
+	return paths
+}
+
+func kindOf(mode fs.FileMode) string {
+	switch mode.Type() {
+	case fs.ModeDir:
+		return kindFolder
+	case fs.ModeSymlink:
+		return kindLink
+	}
+	return kindFile
+}
+
+// choose returns the changes that land, and drops the rest.
+func (s *settlement) choose(paths []layerPath, holdsKept map[string]bool) []change {
+	var files, folders []change
+	lost, holdsLanding, holdsDropped := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, l := range slices.Backward(paths) {
+		if l.isFolder() {
+			folders = append(folders, l.change)
+		} else if v := s.judge(&l); v.allowed {
+			files = append(files, l.change)
+		} else {
+			s.drop(l.change, v)
+			lost[l.To.Sum] = l.To.Sum != "" && l.To.Sum != fileOf(0, nil).Sum // an empty file is like any other
+			markAbove(holdsDropped, l.path())
+		}
+	}
+	files = slices.DeleteFunc(files, func(c change) bool {
+		halfMoved := c.To.Kind == "" && lost[c.From.Sum]
+		if halfMoved {
+			s.drop(c, deny("outside_targets", "add its new place to targetPaths", "It was moved to where it cannot land."))
+		} else {
+			markAbove(holdsLanding, c.path())
+		}
+		return halfMoved
+	})
+	// A folder goes with what is in it, and only an empty one is judged by itself.
+	for _, c := range folders {
+		if !holdsLanding[c.path()] && (holdsKept[c.path()] || holdsDropped[c.path()]) {
+			continue
+		}
+		v := s.w.guard.cfg.policy.judgeEntry(s.w.scope, c.path(), true)
+		if v.allowed && !holdsLanding[c.path()] && !s.w.scope.targeted(c.path()) {
+			v = deny("outside_targets", "add it to targetPaths", "It is not among this request's targets.")
+		}
+		if v.allowed {
+			files = append(files, c)
+			markAbove(holdsLanding, c.path())
+		} else {
+			s.drop(c, v)
+			markAbove(holdsDropped, c.path())
+		}
+	}
+	return files
+}
+
+// judge completes the old state of a change that may land.
+func (s *settlement) judge(l *layerPath) verdict {
+	w := s.w
+	p := &w.guard.cfg.policy
+	v := p.judgeEntry(w.scope, l.path(), false)
+	switch {
+	case !v.allowed:
+		return v
+	case l.refusal == layerConflict:
+		return deny("file_busy", "", "It %s.", l.refusal)
+	case l.refusal != "":
+		return deny("bad_path", "", "It %s.", l.refusal)
+	case l.To.Kind == kindLink && w.tally.pending(touchesFiles):
+		return deny("bad_path", "", "A link cannot land while file tools are waiting. Make it in a call of its own.")
+	case l.To.Kind == kindLink:
+		if v := p.judgeLink(w.scope, l.path(), string(l.To.Link)); !v.allowed {
+			return v
+		}
+	}
+	now, _, err := observe(l.path())
+	info, _ := os.Lstat(l.path())
+	stale := now.Kind != l.From.Kind || now.isContent() && !changeTime(info).Equal(changeTime(l.old))
+	if s.rs.origin != nil && now.Kind == "" { // a private copy lacks what git ignores
+		stale = false
+	}
+	if err != nil || stale {
+		return deny("file_busy", "", "It %s, or is too large to be saved.", layerConflict)
+	}
+	l.From = now
+	return v
+}
+
+func (s *settlement) landingOf(changes []change) landing {
+	w := s.w
+	return landing{ctx: w.ctx, git: w.git, changes: changes,
+		content: func(c change) ([]byte, error) {
+			if c.To.Kind != kindFile {
+				return nil, nil
+			}
+			return readLimited(s.sources[c.path()], maxSavedFile)
+		},
+		judge: func(c change) error { // each has had its verdict
+			return w.guard.audit(w.runID, "bridge", s.tool, action{actWrite, c.path()}, allow("write_in_scope"))
+		}}
+}
+
+func (s *settlement) drop(c change, v verdict) {
+	a := action{actWrite, c.path()}
+	if len(s.dropped) == maxDroppedNamed {
+		s.w.guard.audit(s.w.runID, "bridge", s.tool, a, v)
+		s.more++
+		return
+	}
+	s.w.refuseLocked("bridge", s.tool, a, v)
+	cause, _, _ := strings.Cut(v.reason, ". ")
+	s.dropped = append(s.dropped, fmt.Sprintf("%q (%s: %s)", relative(s.w.scope.root, c.path()), v.rule,
+		strings.TrimSuffix(cause, ".")))
+}
+
+// notes are for the end of the command's output.
+func (s *settlement) notes() []string {
+	if s.dropped == nil {
+		return nil
+	}
+	note := "These changes were dropped, and later commands will not see them: " + strings.Join(s.dropped, ", ")
+	if s.more > 0 {
+		note += fmt.Sprintf(", and %d more", s.more)
+		s.w.notice("A command changed %d more files than denials names, and those were dropped too.", s.more)
+	}
+	return []string{note + "."}
+}
+
+// ignoredFolders picks the folders that stay in the layer whole, unread.
+func (rs *runSandbox) ignoredFolders(folders []layerChange) func(path string) bool {
+	var names []string
+	selfIgnoring := map[string]bool{} // as the caches of pytest, ruff and mypy are
+	for _, c := range folders {
+		names = append(names, c.path+"/")
+		rules := filepath.Join(c.source, ".gitignore")
+		if info, err := os.Lstat(rules); err == nil && info.Mode().IsRegular() && !exists(c.path) {
+			selfIgnoring[c.path] = slices.Contains(strings.Fields(smallFile(rules)), "*")
+		}
+	}
+	staying := rs.staying(names)
+	return func(path string) bool {
+		named := func(t target) bool { return within(rs.inScope(path), t.base) }
+		return (selfIgnoring[path] || staying(path)) && !slices.ContainsFunc(rs.watch.scope.targets, named)
+	}
+}
+
+// staying picks what git ignores, unless a target names it. A target that git
+// does not ignore, such as the whole workspace, names nothing that it does.
+func (rs *runSandbox) staying(names []string) func(path string) bool {
+	if len(names) == 0 {
+		return func(string) bool { return false }
+	}
+	w := rs.watch
+	for _, t := range w.scope.targets {
+		if !t.file {
+			names = append(names, rs.inView(t.base)+"/")
+		}
+	}
+	ignored := ignoredByGit(w.ctx, w.git, names)
+	return func(path string) bool {
+		return ignored[path] && !slices.ContainsFunc(w.scope.targets, func(t target) bool {
+			return t.covers(rs.inScope(path)) && (t.file || ignored[rs.inView(t.base)])
+		})
+	}
+}
+
+// ignoredByGit takes absolute names, with a slash after a folder's. Outside git,
+// what tools usually leave behind counts as ignored.
+func ignoredByGit(ctx context.Context, git gitRepo, names []string) map[string]bool {
+	ignored, tops, asked := map[string]bool{}, map[string]string{}, map[string]*strings.Builder{}
+	for _, name := range names {
+		path, dir := filepath.Clean(name), filepath.Dir(filepath.Clean(name))
+		if _, known := tops[dir]; !known {
+			tops[dir] = repoTop(dir)
+		}
+		top := tops[dir]
+		if top == "" {
+			ignored[path] = matchesAny([]string{"node_modules", "__pycache__", ".venv"}, relative(git.root, path))
+			continue
+		}
+		if behindLink(path) { // git would refuse the whole list
+			continue
+		}
+		asked[top] = cmp.Or(asked[top], &strings.Builder{})
+		fmt.Fprintf(asked[top], "./%s%s\x00", relative(top, path), folderMark(name != path))
+	}
+	for top, list := range asked {
+		var out strings.Builder
+		// If git fails, nothing counts as ignored, and the policy judges it all.
+		git.in(top).start(ctx, gitRun{args: []string{"check-ignore", "-z", "--stdin"},
+			stdin: strings.NewReader(list.String()), stdout: &out})
+		found, _ := splitFields("check-ignore", out.String())
+		for _, name := range found {
+			ignored[filepath.Join(top, name)] = true
+		}
+	}
+	return ignored
+}
