@@ -51,7 +51,10 @@ func TestSessionRemembers(t *testing.T) {
 	c.want("completed", "ask_copilot", object{"prompt": "again", "freshSession": true}, "session: fresh")
 	wantText(t, c.model.latest().raw, "!APRICOT")
 	status := c.status()
-	same(t, []any{status.Started, *status.SessionID, status.PromptCount, status.AgentInfo.Version}, []any{true, first.SessionID, 2, copilotVersion()})
+	same(t, status.Started, true)
+	same(t, *status.SessionID, first.SessionID)
+	same(t, status.PromptCount, 2)
+	same(t, status.AgentInfo.Version, copilotVersion())
 
 	process := c.running("--acp")
 	wantText(t, c.call("copilot_reset_session", object{"reason": "test"}).text, first.SessionID)
@@ -65,7 +68,10 @@ func TestSessionRemembers(t *testing.T) {
 func TestPipedRequestIsAnswered(t *testing.T) {
 	w := realWorld(t).set("LOG_LEVEL=error")
 	out, code := w.cli(`{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"ask_copilot","arguments":{"prompt":"hi"}}}`)
-	same(t, []any{parseReply([]byte(out)).res.Answer, code, len(w.processes()), len(tree(w.dir + "/tmp"))}, []any{"done", 0, 0, 1})
+	same(t, parseReply([]byte(out)).res.Answer, "done")
+	same(t, code, 0)
+	same(t, len(w.processes()), 0)
+	same(t, len(tree(w.dir+"/tmp")), 1)
 }
 
 func TestCallsQueueAndFreshOnesDoNot(t *testing.T) {
@@ -128,7 +134,8 @@ func TestProviderFailures(t *testing.T) {
 		c.model.respond(refuse(status))
 		before := c.status().PromptCount
 		r := c.want(code, "ask_copilot", object{"prompt": "hi"}, "status: failed")
-		same(t, []any{r.res.Answer, c.status().PromptCount}, []any{"", before + 1})
+		same(t, r.res.Answer, "")
+		same(t, c.status().PromptCount, before+1)
 	}
 	c.model.respond(say("well again"))
 	same(t, c.ask().res.Answer, "well again")
@@ -184,7 +191,8 @@ func TestCallOptionsTakeEffect(t *testing.T) {
 	c.model.script(view(w.dir+"/docs/note.txt"), use("grep", object{"pattern": "NOTE", "paths": []string{w.dir + "/docs", "."}}), create(w.dir+"/docs/new.txt", "x"))
 	r := c.want("completed", "ask_copilot", object{"prompt": "hi", "agent": "reviewer", "additionalDirs": []string{w.dir + "/docs"}}, "!toolCalls", "!usage", "!modelSource")
 	wantText(t, c.model.latest().raw, "PERSONA-ONE", "SHARED-NOTE")
-	same(t, []any{len(r.res.Denials), w.read("../docs/new.txt")}, []any{1, "<none>"})
+	same(t, len(r.res.Denials), 1)
+	same(t, w.read("../docs/new.txt"), "<none>")
 	// The folder belonged to that call, not to the session.
 	wantText(t, c.ask(view(w.dir+"/docs/note.txt")).text, "outside_workspace")
 

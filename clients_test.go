@@ -75,7 +75,11 @@ func TestClients(t *testing.T) {
 				wantText(t, seen[1], "status: completed", "+new")
 				wantText(t, seen[2], "verdict: approve")
 				wantText(t, seen[3], "Error: ", "provider_error")
-				same(t, []any{strings.Count(strings.Join(seen[4:], ""), "é"), len(seen) > 6, h.read("a.txt")}, []any{6000, true, "new\n"})
+				same(t, strings.Count(strings.Join(seen[4:], ""), "é"), 6000)
+				if len(seen) <= 6 {
+					t.Errorf("the model saw %d results, want over 6", len(seen))
+				}
+				same(t, h.read("a.txt"), "new\n")
 			})
 		}
 		t.Run(name+" outlasts the limit", func(t *testing.T) {

@@ -48,8 +48,18 @@ func TestVariablesAsTyped(t *testing.T) {
 	c := load("COPILOT_ACP_APPROVAL_MODE= Dangerous ", "EAGER_START=TRUE", "COPILOT_ACP_REQUIRE_CLEAN_GIT=1", `COPILOT_ACP_ALLOW_READS="no"`, "COPILOT_ACP_TEST_ALLOWLIST=a, b c,",
 		`COPILOT_ACP_COMMAND_ALLOWLIST=["echo a,b"]`, "COPILOT_ACP_WORKSPACE=~/dir/", "COPILOT_ACP_BRIDGE_CWD=/ignored", "PROMPT_TIMEOUT_MS=5_000\r", "COPILOT_ACP_MODEL=",
 		`COPILOT_ARGS_JSON='["--acp","--add-dir","~/dir","--agent=a","--no-color"]'`, "COPILOT_ACP_SOMETHING_ELSE=1")
-	same(t, []any{c.policy.mode, c.eager, c.policy.requireClean, c.policy.allowReads, c.policy.tests, c.policy.allow, c.workspace, c.prompt.String(), c.modelSource, c.copilotArgs, c.policy.operatorDirs, c.defaults.agent},
-		[]any{"dangerous", true, true, false, []string{"a", "b c"}, []string{"echo a,b"}, w.dir + "/home/dir", "5s", "default", []string{"--no-color"}, []string{w.dir + "/home/dir"}, "a"})
+	same(t, c.policy.mode, "dangerous")
+	same(t, c.eager, true)
+	same(t, c.policy.requireClean, true)
+	same(t, c.policy.allowReads, false)
+	same(t, c.policy.tests, []string{"a", "b c"})
+	same(t, c.policy.allow, []string{"echo a,b"})
+	same(t, c.workspace, w.dir+"/home/dir")
+	same(t, c.prompt.String(), "5s")
+	same(t, c.modelSource, "default")
+	same(t, c.copilotArgs, []string{"--no-color"})
+	same(t, c.policy.operatorDirs, []string{w.dir + "/home/dir"})
+	same(t, c.defaults.agent, "a")
 
 	for _, setting := range []string{"COPILOT_ACP_APPROVAL_MODE=strikt", "COPILOT_ACP_APROVAL_MODE=strict", "copilot_acp_allow_writes=none", "EAGER_START=maybe", "PROMPT_TIMEOUT_MS=5m", "CANCEL_GRACE_MS=-1",
 		"COPILOT_ARGS_JSON=--model x", `COPILOT_ARGS_JSON=["--model"]`, "COPILOT_ACP_WORKSPACE=/no/such", "COPILOT_ACP_ALLOWED_ROOTS=/no/such", "PERMISSION_POLICY=all", "COPILOT_ACP_MCP_SERVERS_FILE=/no/such",
@@ -65,7 +75,8 @@ func TestVariablesAsTyped(t *testing.T) {
 	for _, saved := range []string{servers, byteOrderMark + strings.ReplaceAll(servers, "\n", "\r\n"), `{"mcpServers":` + want + `}`} {
 		w.write("../home/servers.json", saved)
 		c := load("COPILOT_ACP_MCP_SERVERS_FILE=~/servers.json")
-		same(t, []any{jsonText(c.servers), c.policy.tools[len(defaultTools):]}, []any{want, []string{"docs-*", "files-*"}})
+		same(t, jsonText(c.servers), want)
+		same(t, c.policy.tools[len(defaultTools):], []string{"docs-*", "files-*"})
 	}
 }
 
@@ -90,7 +101,9 @@ func TestCommandLine(t *testing.T) {
 	out, code := w.cli(byteOrderMark+`{"prompt":"hi"}`, "call", "ask_copilot", "-", "--json")
 	var r result
 	check(t, json.Unmarshal([]byte(out), &r))
-	same(t, []any{len(r.Answer), r.NextCursor, code}, []any{100_000, "", 0})
+	same(t, len(r.Answer), 100_000)
+	same(t, r.NextCursor, "")
+	same(t, code, 0)
 
 	for _, row := range []struct {
 		code int
@@ -116,7 +129,9 @@ func TestCommandLine(t *testing.T) {
 	}
 	out, code = w.set("COPILOT_BIN=nowhere", "COPILOT_ACP_WORKSPACE=.", "PATH=/nowhere").cli("", "doctor")
 	wantText(t, out, "FAIL  git", "FAIL  copilot", "fix: Install")
-	same(t, []any{code, len(w.privateDirs()), printable("a\x1b[2J\r\nb")}, []any{1, 0, "a\ufffd[2J\nb"})
+	same(t, code, 1)
+	same(t, len(w.privateDirs()), 0)
+	same(t, printable("a\x1b[2J\r\nb"), "a\ufffd[2J\nb")
 }
 
 // As in a place with no network: an empty module cache and no proxy.

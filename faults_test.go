@@ -47,7 +47,10 @@ func TestCopilotIsKilledMidTurn(t *testing.T) {
 
 	same(t, c.ask(say("back")).res.Answer, "back")
 	wantText(t, c.model.latest().raw, "APRICOT")
-	same(t, []any{len(c.model.seen()), strings.Count(c.model.latest().raw, "ONLY-ONCE") <= 1}, []any{4, true})
+	same(t, len(c.model.seen()), 4)
+	if n := strings.Count(c.model.latest().raw, "ONLY-ONCE"); n > 1 {
+		t.Errorf("the prompt was sent %d times", n)
+	}
 }
 
 func TestFrozenCopilotIsReplaced(t *testing.T) {
@@ -102,7 +105,9 @@ func TestNothingOutlivesTheBridge(t *testing.T) {
 				same(t, len(w.worktrees()), 1)
 				w.cli("")
 			}
-			same(t, []any{w.processes(), len(tree(w.dir + "/tmp")), tree(w.ws)}, []any{map[int]string{}, 1, before})
+			same(t, w.processes(), map[int]string{})
+			same(t, len(tree(w.dir+"/tmp")), 1)
+			same(t, tree(w.ws), before)
 		})
 	}
 }

@@ -159,7 +159,9 @@ func TestGuardGit(t *testing.T) {
 		denied("secret_path", bash("git status && cat .env")), denied("secret_path", bash("git status\ncat .env")), denied("command_syntax", bash("GIT_LITERAL_PATHSPECS=1 git diff")),
 		denied("outside_workspace", bash("cd out && git status")), denied("command_denied", bash("git push")),
 	)
-	same(t, []any{w.read("../ran"), w.read("x"), len(r.res.OtherChanges)}, []any{"<none>", "<none>", 0})
+	same(t, w.read("../ran"), "<none>")
+	same(t, w.read("x"), "<none>")
+	same(t, len(r.res.OtherChanges), 0)
 
 	// From a subfolder the whole repository is readable, unless the allowed roots exclude it.
 	inside := object{"prompt": "go", "workspaceRoot": w.ws + "/src"}
@@ -243,7 +245,9 @@ func TestGuardSubagents(t *testing.T) {
 	wantText(t, seen[2].last(), "secret_path")
 	wantText(t, seen[4].last(), "secret_path")
 	wantText(t, seen[5].last(), "ordinary3")
-	same(t, []any{r.res.Answer, len(r.res.Denials), c.model.wasSent(marker)}, []any{"mine", 2, false})
+	same(t, r.res.Answer, "mine")
+	same(t, len(r.res.Denials), 2)
+	same(t, c.model.wasSent(marker), false)
 
 	// Copilot reads a background agent's result with a tool call of its own, unhooked.
 	c.model.respond(func(r *modelRequest) modelReply {
@@ -351,7 +355,9 @@ func TestGuardSessionChecks(t *testing.T) {
 		same(t, len(c.model.seen()), 0)
 		c.want(row.code, "ask_copilot", object{"prompt": "hi", "workspaceRoot": root}, row.names)
 	}
-	same(t, []any{c.model.wasSent("Ask @someone"), c.model.wasSent(marker), w.read("../hook/hook-ran")}, []any{true, false, "<none>"})
+	same(t, c.model.wasSent("Ask @someone"), true)
+	same(t, c.model.wasSent(marker), false)
+	same(t, w.read("../hook/hook-ran"), "<none>")
 
 	// Once the cause is mended, the session that had loaded it is not used.
 	check(t, os.RemoveAll(w.dir+"/hook/.github"))
@@ -417,7 +423,12 @@ func TestGuardAuditLog(t *testing.T) {
 			Time, Run, Layer, Tool, Target, Verdict, Rule string
 		}
 		check(t, json.Unmarshal([]byte(line), &entry))
-		if same(t, []any{entry.Version, entry.Run, entry.Time != ""}, []any{1, run, true}); entry.Layer == "hook" {
+		same(t, entry.Version, 1)
+		same(t, entry.Run, run)
+		if entry.Time == "" {
+			t.Errorf("no time in %s", line)
+		}
+		if entry.Layer == "hook" {
 			got = append(got, entry.Tool, entry.Target, entry.Verdict, entry.Rule)
 		}
 	}

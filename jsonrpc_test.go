@@ -42,7 +42,8 @@ func TestUpdatesComeBeforeTheResponseAndItBeforeTheEnd(t *testing.T) {
 		synctest.Wait()
 		var got int
 		check(t, answered.await(t.Context(), &got))
-		same(t, []any{got, order}, []any{7, []string{"one", "answered", "late"}})
+		same(t, got, 7)
+		same(t, order, []string{"one", "answered", "late"})
 		if stranded.await(t.Context(), nil) != errConnClosed || conn.call(t.Context(), "ask", nil, nil) != errConnClosed {
 			t.Error("calls must fail once the connection has ended")
 		}

@@ -139,7 +139,8 @@ func TestRunners(t *testing.T) {
 	})
 	v := p.judge(s, action{actShell, "source .venv/bin/activate && pytest | tail"})
 	wantText(t, joinCommand(v.steps, false), "true && VIRTUAL_ENV='"+w.ws+"/.venv' PATH='"+w.ws+"/.venv/bin:", "pytest | tail")
-	same(t, []any{v.mayWrite, v.rule}, []any{true, "test_command"})
+	same(t, v.mayWrite, true)
+	same(t, v.rule, "test_command")
 	v = p.judge(s, action{actShell, "go test -coverprofile=c.out"})
 	wantText(t, v.reason+v.remedy, "the flag -coverprofile is", "`+go test -coverprofile=c.out` to COPILOT_ACP_TEST_ALLOWLIST")
 }
@@ -365,7 +366,10 @@ func TestGuardFileOperations(t *testing.T) {
 	r := c.tries(allowed(bash("mkdir -p lib/v2 && mv pkg lib/v2/ && cp -r lib/v2/pkg/sub copy")), allowed(bash("rm -rf old good\nchmod +x run.sh; touch new.txt")),
 		allowed(bash("cp a.txt twin && chmod 600 twin")), denied("secret_path", bash("cp -r conf public")), denied("bad_path", bash("mv missing x")))
 	wantText(t, r.res.Diff, "lib/v2/pkg/sub/b.go", "copy/b.go", "new mode 100755", "-x")
-	same(t, []any{w.read("lib/v2/pkg/a.go"), w.read("pkg/a.go"), len(r.res.OtherChanges), tree(w.dir + "/outside")}, []any{"a\n", "<none>", 0, outside})
+	same(t, w.read("lib/v2/pkg/a.go"), "a\n")
+	same(t, w.read("pkg/a.go"), "<none>")
+	same(t, len(r.res.OtherChanges), 0)
+	same(t, tree(w.dir+"/outside"), outside)
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 	same(t, tree(w.ws), before)
 

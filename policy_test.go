@@ -219,8 +219,11 @@ func TestAllowedPathsStayInScope(t *testing.T) {
 			w.write(link, "-> "+path())
 		}
 		p, s := w.judgeIn()
-		outside := func() []any {
-			return []any{tree(w.dir + "/out"), tree(w.ws + "/.git"), len(must(os.ReadDir(w.dir))), w.read("../f"), w.read(".env"), w.read("a/X.KEY")}
+		outside := func() object {
+			return object{
+				"out": tree(w.dir + "/out"), ".git": tree(w.ws + "/.git"), "entries above": len(must(os.ReadDir(w.dir))),
+				"../f": w.read("../f"), ".env": w.read(".env"), "a/X.KEY": w.read("a/X.KEY"),
+			}
 		}
 		before := outside()
 		for range 1000 {

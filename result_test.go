@@ -73,6 +73,8 @@ func TestToolCallsStayShort(t *testing.T) {
 	}
 	r.ToolCalls[3].Status = statusFailed
 	r.shortenToolCalls()
-	same(t, []any{len(r.ToolCalls), r.ToolCalls[0].Title, r.ToolCalls[1].Title}, []any{maxToolCalls, "3", "111"})
+	same(t, len(r.ToolCalls), maxToolCalls)
+	same(t, r.ToolCalls[0].Title, "3")
+	same(t, r.ToolCalls[1].Title, "111")
 	wantText(t, r.Notices[0], "10 of 120", `{"edit":60,"read":60}`)
 }

@@ -70,7 +70,9 @@ func TestReview(t *testing.T) {
 	r, _ := c.review(object{"prompt": "FOCUS"}, "changes_requested", "FOCUS", "+uncommitted", "+staged", "+++ b/untracked.txt")
 	same(t, r.Findings, []finding{{"high", "a.txt", 3, "t", "d", true, nil}, {"low", "ghost.go", 1, "no file", "", false, nil},
 		{"low", "a.txt", 4, "past the end", "", false, nil}})
-	same(t, []any{r.Answer, r.Session, *r.Reviewed}, []any{"Some prose.", "persistent", reviewed{"working", head, head, 3, 1, true}})
+	same(t, r.Answer, "Some prose.")
+	same(t, r.Session, "persistent")
+	same(t, *r.Reviewed, reviewed{"working", head, head, 3, 1, true})
 
 	c.review(object{"diffTarget": "staged"}, "approve", "+staged", "!+uncommitted")
 	c.review(only("a.*"), "approve", "+uncommitted", "!+staged", "!untracked")
@@ -153,7 +155,8 @@ func TestReviewOfSubmodules(t *testing.T) {
 	w.write("sub/f.txt", "")
 	c.model.script(findingsBlock(found("low", "sub/f.txt", 2, "t")))
 	r, _ := c.review(object{"diffTarget": "staged"}, "changes_requested", "+INSIDE", "!DEEPER")
-	same(t, []any{r.Findings[0].Located, r.Omitted}, []any{true, []omission{{"sub/.env", "secret_path"}}})
+	same(t, r.Findings[0].Located, true)
+	same(t, r.Omitted, []omission{{"sub/.env", "secret_path"}})
 
 	w.git("update-index", "--cacheinfo", "160000,"+strings.Repeat("1", 40)+",sub")
 	r, _ = c.review(object{"diffTarget": "staged"}, "incomplete")
@@ -212,7 +215,8 @@ func TestReviewInParts(t *testing.T) {
 	c := w.reviewer()
 	branch := object{"diffTarget": "main"}
 	r, prompts := c.review(branch, "approve")
-	same(t, []any{r.Reviewed.Files, r.Reviewed.Parts}, []any{95, len(prompts)})
+	same(t, r.Reviewed.Files, 95)
+	same(t, r.Reviewed.Parts, len(prompts))
 	lines := map[string]int{}
 	for _, prompt := range prompts {
 		wantText(t, prompt, "THE-MESSAGE", "huge.go\n", "tests/p4/f9_test.go\n")
@@ -248,11 +252,13 @@ func TestReviewInParts(t *testing.T) {
 	}
 	close(hold.open)
 	r = c.whole(wantReply(t, receive(t, answer), "completed", "verdict: incomplete", "provider_error"))
-	same(t, []any{slices.Contains(r.Remaining, "p0/f0.go"), r.Reviewed.Files}, []any{true, 95 - len(r.Remaining)})
+	same(t, slices.Contains(r.Remaining, "p0/f0.go"), true)
+	same(t, r.Reviewed.Files, 95-len(r.Remaining))
 
 	c.model.respond(findingsBlock())
 	r, prompts = c.review(with(branch, object{"maxParts": 4}), "incomplete")
-	same(t, []any{len(prompts), len(r.Omitted)}, []any{4, len(r.Remaining)})
+	same(t, len(prompts), 4)
+	same(t, len(r.Omitted), len(r.Remaining))
 	wantText(t, jsonText(r.Remaining), `"tests/`, `!"p`, "!huge")
 	c.review(with(branch, only(r.Remaining...)), "approve", "!huge")
 
@@ -358,7 +364,9 @@ func TestReviewOfManyTargetsAndFindings(t *testing.T) {
 	c := w.reviewer()
 	c.model.script(findingsBlock(findings...))
 	r, _ := c.review(only(names...), "changes_requested", "+++ b/d99/f9999.txt")
-	same(t, []any{r.Reviewed.Files, len(r.Findings), r.Findings[0].Severity}, []any{maxListArgument, maxFindings, "critical"})
+	same(t, r.Reviewed.Files, maxListArgument)
+	same(t, len(r.Findings), maxFindings)
+	same(t, r.Findings[0].Severity, "critical")
 	wantText(t, strings.Join(r.Notices, ""), "500 most severe of 501")
 }
 

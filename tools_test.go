@@ -116,11 +116,18 @@ func TestEditAndTest(t *testing.T) {
 	args := with(editOf("a.txt"), object{"testCommand": "make test"})
 	c.model.script(say("All tests pass!"))
 	r := c.want("tests_failed", "copilot_edit_and_test", args, "testOutput:\n  token=\n", "All tests pass!").res
-	same(t, []any{r.Test.ExitCode, r.Test.Passed, r.Test.Attempts, r.OtherChanges}, []any{2, false, 1, []changedFile{{"built", "created"}}})
+	same(t, r.Test.ExitCode, 2)
+	same(t, r.Test.Passed, false)
+	same(t, r.Test.Attempts, 1)
+	same(t, r.OtherChanges, []changedFile{{"built", "created"}})
 
 	c.model.script(replace("a.txt", "bad", "worse"), say("first"), say("second"), replace("a.txt", "worse", "good"), say("third"))
 	r = c.want("completed", "copilot_edit_and_test", with(args, object{"maxFixAttempts": 5}), "-bad\n+good").res
-	same(t, []any{r.Test.ExitCode, r.Test.Passed, r.Test.Attempts, r.Answer, r.Usage.ModelCalls}, []any{0, true, 3, "first\n\nsecond\n\nthird", 5})
+	same(t, r.Test.ExitCode, 0)
+	same(t, r.Test.Passed, true)
+	same(t, r.Test.Attempts, 3)
+	same(t, r.Answer, "first\n\nsecond\n\nthird")
+	same(t, r.Usage.ModelCalls, 5)
 	wantText(t, c.model.latest().prompt(), "exit code 2", "token=")
 	c.want("completed", "copilot_undo", object{"runId": r.RunID}, "otherChanges were left")
 	same(t, w.read("a.txt"), "bad\n")
@@ -183,7 +190,8 @@ func TestBulkEdit(t *testing.T) {
 			r := c.want("completed", "copilot_bulk_edit", args, "id.key", `"passed":true`, "!remaining", "!skip.log").res
 			same(t, r.Chunks, []chunk{{[]string{"src/f0.txt", "src/f1.txt"}, "completed", nil},
 				{[]string{"src/f2.txt", "src/f3.txt"}, "completed", nil}, {[]string{"src/f4.txt"}, "completed", nil}})
-			same(t, []any{len(r.ChangedFiles), w.read("src/f4.txt")}, []any{5, "new\n"})
+			same(t, len(r.ChangedFiles), 5)
+			same(t, w.read("src/f4.txt"), "new\n")
 			same(t, strings.Count(c.model.latest().raw, "one part of a larger change"), map[bool]int{true: 3, false: 1}[strategy == strategySingle])
 			c.want("completed", "copilot_undo", object{"runId": r.RunID})
 			same(t, tree(w.ws), before)
@@ -191,15 +199,21 @@ func TestBulkEdit(t *testing.T) {
 			c.model.respond(editTargets("src/f2.txt"))
 			r = c.want("provider_error", "copilot_bulk_edit", with(args, object{"maxParallel": 1}), "+new", "!passed").res
 			if strategy == strategyParallel {
-				same(t, []any{r.Chunks[0].Status, len(r.Remaining), len(r.ChangedFiles)}, []any{"not_applied", 5, 0})
+				same(t, r.Chunks[0].Status, "not_applied")
+				same(t, len(r.Remaining), 5)
+				same(t, len(r.ChangedFiles), 0)
 				same(t, tree(w.ws), before)
 				w.gitApply(r.Diff, "--check")
 				same(t, len(c.want("completed", "copilot_apply", object{"runId": r.RunID}).res.ChangedFiles), 2)
 				same(t, []string{w.read("src/f1.txt"), w.read("src/f2.txt")}, []string{"new\n", "old\n"})
 			} else {
-				same(t, []any{r.Chunks[0].Status, r.Remaining, len(r.ChangedFiles)}, []any{"completed", []string{"src/f2.txt", "src/f3.txt", "src/f4.txt"}, 2})
+				same(t, r.Chunks[0].Status, "completed")
+				same(t, r.Remaining, []string{"src/f2.txt", "src/f3.txt", "src/f4.txt"})
+				same(t, len(r.ChangedFiles), 2)
 			}
-			same(t, []any{r.Chunks[1].Status, r.Chunks[2].Status, len(w.worktrees())}, []any{"failed", "not_started", 0})
+			same(t, r.Chunks[1].Status, "failed")
+			same(t, r.Chunks[2].Status, "not_started")
+			same(t, len(w.worktrees()), 0)
 			c.want("bad_path", "copilot_bulk_edit", editOf("src/*.none"))
 		})
 	}
@@ -231,7 +245,8 @@ func TestParallelWorktrees(t *testing.T) {
 	run := c.want("running", "copilot_bulk_edit", with(args, object{"waitMs": 0})).res.RunID
 	receive(t, hold.reached)
 	wantText(t, c.call("copilot_session", object{"action": "cancel", "runId": run}).text, "cancelled")
-	same(t, []any{tree(w.ws), len(w.worktrees())}, []any{before, 0})
+	same(t, tree(w.ws), before)
+	same(t, len(w.worktrees()), 0)
 }
 
 func TestKindsOfWorkspace(t *testing.T) {
@@ -266,7 +281,9 @@ func TestHealthAndVersion(t *testing.T) {
 	r := c.call("copilot_health", nil)
 	wantText(t, r.text, "ok    copilot", copilotVersion(), "ok    sign-in", "ok    guard", "ok    git", "!FAIL")
 	wantText(t, c.call("copilot_version", nil).text, `"copilot":"`+copilotVersion(), `"bridge":"`+release)
-	same(t, []any{r.Result.IsError, len(c.model.seen()), c.status().Started}, []any{false, 0, false})
+	same(t, r.Result.IsError, false)
+	same(t, len(c.model.seen()), 0)
+	same(t, c.status().Started, false)
 
 	w.write(".github/hooks/h.json", repoHook)
 	out, code := w.cli("", "doctor")
