@@ -30,8 +30,8 @@ type codexSandbox struct {
 type codexEntry struct {
 	Access string
 	Path   struct {
-		Type, Path, Pattern string
-		Value               struct{ Kind, Subpath string }
+		Path, Pattern string
+		Value         struct{ Kind, Subpath string }
 	}
 }
 

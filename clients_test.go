@@ -47,16 +47,25 @@ func mustRun(t *testing.T, cmd *exec.Cmd) string {
 	return string(out)
 }
 
-func TestClients(t *testing.T) {
+// clientsOffline installs the clients and runs the test again with only a loopback network.
+// It returns their folder in that second run, and "" in the first, which is then done.
+func clientsOffline(t *testing.T) string {
 	if os.Getenv("BRIDGE_TEST_CLIENTS") == "" {
 		t.Skip("set BRIDGE_TEST_CLIENTS=1; it needs Linux, unshare, ip and Node 22")
 	}
 	dir := os.Getenv("BRIDGE_TEST_CLIENTS_DIR")
 	if dir == "" {
 		must(realCopilot())
-		cmd := exec.Command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "--", os.Args[0], "-test.v", "-test.run=^TestClients$")
+		cmd := exec.Command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "--", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), "BRIDGE_TEST_CLIENTS_DIR="+installClients(t), "GOPROXY=off")
 		t.Log(mustRun(t, cmd))
+	}
+	return dir
+}
+
+func TestClients(t *testing.T) {
+	dir := clientsOffline(t)
+	if dir == "" {
 		return
 	}
 	programs := map[string]string{

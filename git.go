@@ -321,7 +321,7 @@ func (g gitRepo) status(ctx context.Context) (map[string]string, error) {
 	return codes, err
 }
 
-// files lists what is tracked or untracked, and not ignored, at or below path.
-func (g gitRepo) files(ctx context.Context, path string) ([]string, error) {
-	return g.fields(ctx, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", path)
+// files lists what is tracked or untracked, and not ignored, below dir.
+func (g gitRepo) files(ctx context.Context) ([]string, error) {
+	return g.fields(ctx, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ".")
 }

@@ -46,7 +46,7 @@ func TestNoAcceptedGitCommandPrintsASecret(t *testing.T) {
 	accepted, printed := 0, 0
 	for range 2500 {
 		name := pick("show show log log diff diff grep blame ls-tree ls-files rev-list shortlog status describe rev-parse")
-		command, _ := gitCommandFor(name)
+		command := gitCommands[name]
 		words := []string{"git", name}
 		if name == "grep" {
 			words = append(words, "-eTOKEN")

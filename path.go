@@ -124,6 +124,14 @@ func withinAny(dirs []string, path string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return within(dir, path) })
 }
 
+// absolute reads path from dir, and follows no link.
+func absolute(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
 // relative names path for people and models: from root if it lies there.
 func relative(root, path string) string {
 	if !within(root, path) {

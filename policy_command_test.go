@@ -407,15 +407,8 @@ func TestHostSandboxIsRequired(t *testing.T) {
 }
 
 func TestClientsCodexSandbox(t *testing.T) {
-	if os.Getenv("BRIDGE_TEST_CLIENTS") == "" {
-		t.Skip("set BRIDGE_TEST_CLIENTS=1; it needs Linux, unshare, ip and Node 22")
-	}
-	dir := os.Getenv("BRIDGE_TEST_CLIENTS_DIR")
+	dir := clientsOffline(t)
 	if dir == "" {
-		must(realCopilot())
-		cmd := exec.Command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "--", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), "BRIDGE_TEST_CLIENTS_DIR="+installClients(t), "GOPROXY=off")
-		t.Log(mustRun(t, cmd))
 		return
 	}
 	const makefile = "test:\n\t@touch inside; touch ../../beside || echo refused-$$CI\n"

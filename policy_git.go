@@ -103,11 +103,6 @@ var gitCommands = map[string]gitCommand{
 var gitLog = gitCommand{gitEither, true, gitNoPrograms + " --no-show-signature",
 	gitSummaryFlags + gitHistoryFlags + gitPatchFlags + "--follow --quiet"}
 
-func gitCommandFor(name string) (gitCommand, bool) {
-	command, ok := gitCommands[name]
-	return command, ok
-}
-
 var defaultGitPrefixes = func() (prefixes []string) {
 	for _, name := range sortedKeys(gitCommands) {
 		prefixes = append(prefixes, "git "+name)
@@ -152,7 +147,7 @@ func (p *policy) judgeGit(s *scope, dir string, words []string, powershell bool)
 	allowed := verdict{allowed: true, rule: "read_only_git", steps: []step{{words: words, git: call}}}
 	open, isListed := listed(p.gitPrefixes, step{words: words}, powershell)
 	name, given := cutGitCommand(rest)
-	command, ok := gitCommandFor(name)
+	command, ok := gitCommands[name]
 	if !ok {
 		// With no table of its flags, it takes an operator's entry.
 		return allowed, isListed && (!open || p.screenGit(rest).allowed)
@@ -436,10 +431,9 @@ func (p *policy) screenGit(words []string) verdict {
 	if strings.HasPrefix(words[0], "-") {
 		return denyFlag(fmt.Errorf("the flag %s before git's command could run anything", words[0]))
 	}
-	command, _ := gitCommandFor(words[0])
-	prints := command.prints || among("archive annotate bundle cat-file checkout-index config credential diff-files "+
-		"diff-index difftool fast-export format-patch merge-tree range-diff remote unpack-file var "+
-		"whatchanged", words[0])
+	prints := gitCommands[words[0]].prints || among("archive annotate bundle cat-file checkout-index config "+
+		"credential diff-files diff-index difftool fast-export format-patch merge-tree range-diff remote "+
+		"unpack-file var whatchanged", words[0])
 	verbose := among("add checkout commit reflog reset restore stash status", words[0]) &&
 		slices.ContainsFunc(words[1:], func(w string) bool {
 			return among("show -p", w) || strings.HasPrefix(w, "-v") || strings.HasPrefix(w, "--pa") ||

@@ -314,12 +314,7 @@ func (c *chain) judgeContent(path string) verdict {
 
 const gitObjects = ".git/**/objects"
 
-func (c *chain) absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(c.dir, path)
-}
+func (c *chain) absolute(path string) string { return absolute(c.dir, path) }
 
 // steady reports whether path leads to the same place whatever a file operation
 // does. A link to "a/../b" leads elsewhere once the link a has become a folder.

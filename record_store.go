@@ -183,17 +183,17 @@ func (s *store) readClaims(id string, known claims) claims {
 	return found
 }
 
-// recover ends the runs whose bridges have died, and returns the living.
-func (s *store) recover() (living []string) {
+// recover ends the runs whose bridges have died.
+func (s *store) recover() {
 	if s.ids(shelfActive) != nil {
 		s.locked(func() error {
-			living = s.recoverLocked("")
+			s.recoverLocked("")
 			return nil
 		})
 	}
-	return living
 }
 
+// recoverLocked also returns the runs that are still in progress.
 func (s *store) recoverLocked(except string) (living []string) {
 	for _, id := range s.ids(shelfActive) {
 		if id == except {

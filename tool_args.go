@@ -76,7 +76,6 @@ func (t *tool) parse(raw json.RawMessage) (*toolArgs, error) {
 			return refuse("unknown argument %q", clip(key, 100))
 		}
 	}
-	// Each value is decoded once, so what was checked is what is used.
 	values := object{}
 	for _, p := range t.params {
 		value, err := p.parse(fields[p.name])

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -176,11 +175,9 @@ func editChunk(ctx context.Context, k *task, a *toolArgs, c *chunk) error {
 	part.scope.targets = nil
 	var paths []string
 	for _, name := range c.Files {
-		if !filepath.IsAbs(name) {
-			name = filepath.Join(k.scope.root, name)
-		}
-		paths = append(paths, name)
-		part.scope.targets = append(part.scope.targets, target{base: name, file: true})
+		path := absolute(k.scope.root, name)
+		paths = append(paths, path)
+		part.scope.targets = append(part.scope.targets, target{base: path, file: true})
 	}
 	text := editPrompt(a, listPaths(k.scope.root, paths))
 	err := editTurn(ctx, &part, "This is one part of a larger change; other files are handled separately. "+text)

@@ -42,20 +42,14 @@ func parseEntries(k *task, entries []string) ([][]target, error) {
 // parseTarget takes a name literally as far as it exists, and also a
 // new name such as [id], since web frameworks call their routes that.
 func parseTarget(root, entry string) ([]target, error) {
-	absolute := func(path string) string {
-		if filepath.IsAbs(path) {
-			return filepath.Clean(path)
-		}
-		return filepath.Join(root, path)
-	}
-	if !exists(absolute(entry)) { // as typed or pasted, perhaps on Windows
+	if !exists(absolute(root, entry)) { // as typed or pasted, perhaps on Windows
 		entry = strings.ReplaceAll(unquote(entry), `\`, "/")
 	}
 	if entry == "" {
 		return nil, errors.New("it is empty")
 	}
 	variants := []string{entry}
-	if strings.Contains(entry, ",") && !exists(absolute(entry)) {
+	if strings.Contains(entry, ",") && !exists(absolute(root, entry)) {
 		var err error
 		if variants, err = expandGlob(entry); err != nil {
 			return nil, err
@@ -63,7 +57,7 @@ func parseTarget(root, entry string) ([]target, error) {
 	}
 	var targets []target
 	for _, variant := range variants {
-		base, glob := absolute(variant), []string(nil)
+		base, glob := absolute(root, variant), []string(nil)
 		for !exists(base) && base != filepath.Dir(base) {
 			name := filepath.Base(base)
 			if name[0] == '[' && !strings.ContainsAny(name, "*?") {
@@ -73,7 +67,7 @@ func parseTarget(root, entry string) ([]target, error) {
 		}
 		pattern := strings.Join(glob, "/")
 		if !strings.ContainsAny(pattern, "*?") && !matchesOnDisk(base, pattern) {
-			base, glob = absolute(variant), nil
+			base, glob = absolute(root, variant), nil
 		} else if err := checkGlob(glob); err != nil {
 			return nil, err
 		}
@@ -217,7 +211,7 @@ func holdsRepository(path string) bool {
 func listFiles(ctx context.Context, k *task, dir string) ([]string, error) {
 	var files []string
 	if repoTop(dir) != "" {
-		names, err := k.git().in(dir).files(ctx, ".")
+		names, err := k.git().in(dir).files(ctx)
 		for _, name := range names {
 			files = append(files, filepath.Join(dir, name))
 		}
