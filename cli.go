@@ -61,7 +61,7 @@ func usageError(c console, format string, args ...any) int {
 	return exitUsage
 }
 
-// isTerminal takes any character device but the null device for one.
+// isTerminal counts every character device as a terminal, except the null device.
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	if !ok {

@@ -64,7 +64,7 @@ func callCommand(ctx context.Context, b *bridge, args []string, c console) int {
 	text := out.text
 	if wantJSON {
 		text = jsonText(out.structured)
-	} else if res.Reviewed != nil { // from a hook or CI, it reaches a terminal through a pipe
+	} else if res.Reviewed != nil { // always made printable: hooks and CI pipe it to a terminal
 		text = printable(reviewText(res, workspaceFromHere(b.cfg, t, call)))
 	}
 	if isTerminal(c.out) {
@@ -207,7 +207,7 @@ func (w *callWords) list(ctx context.Context, p param, value string) ([]string, 
 // text reads what - and @FILE stand for. @@ is an @.
 func (w *callWords) text(ctx context.Context, value string) (string, error) {
 	if value != "-" && !strings.HasPrefix(value, "@") || value == "@" || strings.HasPrefix(value, "@{") {
-		return value, nil // those two are git's
+		return value, nil // @ and @{…} are git revisions, not files
 	}
 	if strings.HasPrefix(value, "@@") {
 		return value[1:], nil

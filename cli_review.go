@@ -11,7 +11,7 @@ import (
 )
 
 // reviewText starts a line with a path only for a finding, so that an editor
-// follows no line that a model made up. workspace is the way there from here.
+// follows no line that a model made up. workspace is relative to the current folder.
 func reviewText(res result, workspace string) string {
 	var out strings.Builder
 	if res.Error != nil {
@@ -43,7 +43,7 @@ func reviewText(res result, workspace string) string {
 	return out.String() + res.fields()
 }
 
-// workspaceFromHere returns the way from the current folder to a call's workspace.
+// workspaceFromHere returns a call's workspace, relative to the current folder.
 func workspaceFromHere(cfg *config, t *tool, call mcpCall) string {
 	args, err := t.parse(call.Arguments)
 	if err != nil || !t.prompts || args.SessionID != "" {

@@ -176,7 +176,7 @@ func allowList(field *[]string, entry func(string) ([]string, error)) settingVal
 	})
 }
 
-// signed lets an entry start with sign, which all that it expands to then keeps.
+// signed lets an entry start with sign, and puts that back on each item it expands to.
 func signed(sign string, entry func(string) ([]string, error)) func(string) ([]string, error) {
 	return func(s string) ([]string, error) {
 		bare, found := strings.CutPrefix(s, sign)

@@ -21,7 +21,7 @@ import (
 	"time"
 )
 
-// gitRepo runs git in dir, with a program that is not of the project at root.
+// gitRepo runs git in dir. It never uses a git program from the project at root.
 type gitRepo struct {
 	cfg       *config
 	root, dir string
@@ -44,7 +44,7 @@ func (g gitRepo) committing() gitRepo {
 	top, folder := repoTop(g.dir), filepath.Dir(at.entry)
 	own, _ := gitFolders(top)
 	own, _ = resolve(own)
-	// One that lies in no git folder belongs to the repository that we were started in.
+	// An index outside any git folder belongs to the repository that we were started in.
 	if folder == own || !exists(filepath.Join(folder, "HEAD")) && repoTop(cwd) == top {
 		g.index = at.real
 	}
@@ -151,8 +151,8 @@ func readsWorkTree(args []string) bool {
 		for-each-ref symbolic-ref`), args[0])
 }
 
-// copyIndex gives git diff an index to refresh, which it does whatever it is
-// told. Without that it would list the files that were merely touched.
+// copyIndex gives git diff a copy of the index, because it rewrites the index even
+// with GIT_OPTIONAL_LOCKS=0. With that refresh off, it would list files that were only touched.
 func (g gitRepo) copyIndex() (string, error) {
 	temp, err := os.MkdirTemp("", "git-index-")
 	if err != nil {
@@ -273,8 +273,8 @@ func isObjectID(s string) bool { return len(s) >= 40 && strings.Trim(s, "0123456
 
 func isPlainRevision(s string) bool { return !strings.HasPrefix(s, "-") && !strings.Contains(s, ":") }
 
-// commitOrEmpty gives no id, and the empty tree as the side of a diff, for what
-// is before the first commit.
+// commitOrEmpty returns a commit's id, and what to diff against. Before the first
+// commit there is no id, and the side is the empty tree.
 func (g gitRepo) commitOrEmpty(ctx context.Context, revision string) (id, side string, err error) {
 	id, err = g.commit(ctx, revision)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 	"time"
 )
 
-// subagentWait covers a subagent's hook overtaking the event that names its owner.
+// subagentWait is needed because a subagent's hook can arrive before the event that names its owner.
 const subagentWait = 2 * time.Second
 
 // guard belongs to the bridge.

@@ -246,8 +246,8 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 			junk(line)
 			continue
 		}
-		// Only replies that are ready hold the reader up. Calls that wait do not,
-		// since what ends them may be the next line.
+		// Stop reading while too many replies wait to be written. Calls still at work
+		// take no slot, since the next line may be the one that ends them.
 		slots <- struct{}{}
 		<-slots
 		c.owed.Go(func() {

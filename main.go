@@ -57,7 +57,7 @@ func dispatch(args []string, c console) int {
 	switch {
 	case command == hookCommand && len(args) == 1:
 		return hookMain(args[0], c.in, c.out)
-	case command == relayCommand && len(args) >= 2: // the rest is for the model to read
+	case command == relayCommand && len(args) >= 2: // further words only show the model what runs
 		return relayMain(args[0], args[1], c.out, c.err)
 	case command == keeperCommand:
 		return keeperMain()
@@ -76,7 +76,7 @@ func dispatch(args []string, c console) int {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	go onSignal(stop) // beside the rest of the start, of which it is a fifth
+	go onSignal(stop) // in the background, since setting it up takes a fifth of the start time
 	logTo := io.Discard
 	if command == "serve" {
 		logTo = c.err
@@ -87,7 +87,7 @@ func dispatch(args []string, c console) int {
 }
 
 // onSignal also catches SIGPIPE, which would kill us before we had cleaned up.
-// The write that failed tells which output was closed.
+// It does not stop for that one: the write that failed handles it.
 func onSignal(stop func()) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)

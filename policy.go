@@ -38,14 +38,14 @@ type policy struct {
 	// These are worked out at the first call, to keep the start fast.
 	ownFiles   func() []string // of the bridge, of git and of agents; never writable
 	libraries  func() []string // sources of dependencies, and personal instructions; always readable
-	secretSets *sync.Map       // by the outer rules that they include
+	secretSets *sync.Map       // a cache, keyed by the rules from outside that each set includes
 
 	allowGit     bool
 	gitPrefixes  []string
 	tests        []string // builtInTests stands for the table of runners
 	allow, deny  []string
 	denyChains   bool // denyShellMetacharacters is true
-	anySyntax    bool // it is false, which is more than leaving it unset
+	anySyntax    bool // it is set to false, which allows more than leaving it unset
 	passEnv      []string
 	tools        []string
 	requireClean bool
@@ -204,7 +204,7 @@ func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
 			"The tool %s is not on the allow list. Go on without it.", name)
 	}
 	v := allow("tool_allowed")
-	v.mayWrite = !strings.HasPrefix(name, "github-mcp-server-") // which runs elsewhere
+	v.mayWrite = !strings.HasPrefix(name, "github-mcp-server-") // GitHub's server runs remotely
 	return v
 }
 

@@ -38,7 +38,7 @@ func (c *chain) insideHost(st *step, v verdict) verdict {
 func (c *chain) codexProgram() string {
 	host := c.s.host
 	for _, path := range []string{host.program, c.p.findProgram(c.s.root, "codex")} {
-		// Codex may name a link, by whose name it would act as another program.
+		// Follow links: started under the name codex-linux-sandbox, Codex acts as another program.
 		real, err := resolve(path)
 		name := filepath.Base(real)
 		if err != nil || !filepath.IsAbs(path) || !strings.HasPrefix(name, "codex") || name == "codex-linux-sandbox" {

@@ -134,7 +134,7 @@ func (c *chain) judgeSteps(steps []step) verdict {
 		if c.doubt && endsSequence(st) {
 			c.dir, c.doubt = "", false
 		}
-		// Copilot drops this one too, from the request that follows.
+		// A leading cd to the workspace is dropped, as Copilot drops it from its permission request.
 		idle := whole.steps == nil && st.words[0] == "cd" && c.dir == c.s.root && st.op != ""
 		if !idle {
 			whole.steps = append(whole.steps, st)
@@ -312,7 +312,7 @@ func (c *chain) judgeListed(st *step, open bool, rule string) verdict {
 	return verdict{allowed: true, rule: rule, mayWrite: true}
 }
 
-// listed reports whether an entry covers the step, and whether that took its last word *.
+// listed reports whether an entry covers the step. open means that only a trailing * made it match.
 func listed(entries []string, st step, powershell bool) (open, ok bool) {
 	for _, entry := range entries {
 		start, wild := strings.CutSuffix(entry, " *")

@@ -98,8 +98,8 @@ type fileOperation struct {
 
 func (op *fileOperation) recursive() bool { return op.name == "mv" || op.args.hasAny("-r", "-R", "-a") }
 
-// operand spells a path without the links above it and without a last slash, at
-// which GNU and BSD part ways.
+// operand spells a path without the links above it and without a last slash, which
+// GNU and BSD treat differently.
 func (op *fileOperation) operand(path string) (place, verdict) {
 	at, v := op.p.screen(op.s, op.dir, path, true)
 	if v.allowed && !steady(at.written, 0) {
@@ -141,7 +141,7 @@ func (op *fileOperation) remove(path string, kind entryKind) verdict {
 
 func (op *fileOperation) alter(path string, kind entryKind) verdict {
 	switch {
-	case kind == entryOther: // chmod -R passes links by
+	case kind == entryOther: // chmod -R skips links
 		return allow("")
 	case kind == entryFolder && op.name == "chmod" && !folderMode().MatchString(op.mode):
 		return denyFlag(fmt.Errorf("the mode %s could close the folder %q to its owner", op.mode, path))
@@ -198,7 +198,7 @@ func (op *fileOperation) transfer(operands []string) verdict {
 	return allow("")
 }
 
-// carry judges the way of one source, and of all that is in it, to target.
+// carry judges moving or copying one source, and all that is in it, to target.
 func (op *fileOperation) carry(from place, target string, into bool) verdict {
 	source := from.entry
 	if !op.recursive() {

@@ -178,7 +178,7 @@ func (s *secretSearch) visit(dir string, closedBy *secretRule) {
 	}
 }
 
-// examine decides anew each time, since content can change unseen by the folder.
+// examine is not cached: a file's content can change without its folder's change time moving.
 func (s *secretSearch) examine(path string, entry fs.DirEntry) {
 	rule := s.set.match(path, true)
 	switch {

@@ -317,7 +317,7 @@ func (p *policy) gitPaths(s *scope, call *gitCall, paths []string) verdict {
 	case name == "blame" && (len(call.paths) != 1 || excluded != nil):
 		return denyFlag(errors.New("blame takes one file, after --"))
 	case name == "blame":
-		call.prints = false // but for the file that was judged
+		call.prints = false // it prints only the file that was judged
 	case call.prints && p.isBroad(top) && p.isBroad(s.root):
 		return deny("secret_path", "pass the project's folder as workspaceRoot",
 			"The repository %q holds the home folder's settings, which are closed. Use your file tools.", top)
@@ -346,8 +346,8 @@ func (p *policy) gitExcludes(s *scope, top string) ([]string, error) {
 		dir = s.root
 	}
 	found, err := p.closedBelow(s, dir)
-	// Old git matches the excludes only behind what all other paths begin with.
-	// So there is one more, which names nothing.
+	// Old git cuts the common prefix of the other pathspecs off before it matches the
+	// excludes. One more pathspec, which names nothing, keeps that prefix empty.
 	specs := []string{":(top,literal).git/none"}
 	for _, path := range found.closed {
 		if path == top {

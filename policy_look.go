@@ -158,7 +158,7 @@ func (c *chain) judgeLook(st *step) (v verdict, known bool) {
 		}
 		opens = c.dir
 	} else if name == "rg" {
-		l.targets = []string{"-"} // so that it cannot turn to the folder
+		l.targets = []string{"-"} // or it might search the current folder
 	}
 	switch {
 	case c.powershell && c.piped && among("Get-Content cat Get-ChildItem ls dir", name):

@@ -95,8 +95,8 @@ func (p *policy) isShut(s *scope, path string) bool {
 	return p.isOwn(s, path) || !within(s.tempDir, path) && !p.inScope(s, path)
 }
 
-// screen applies the rules that reads and writes share. byContent lets what a
-// file holds now spare it.
+// screen applies the rules that reads and writes share. With byContent, a file with
+// a secret name passes if its content is harmless, as a .pem of certificates is.
 func (p *policy) screen(s *scope, dir, path string, byContent bool) (place, verdict) {
 	at, err := locate(dir, path)
 	if err != nil {
@@ -278,8 +278,8 @@ func (p *policy) inProject(root, path string) bool {
 	})
 }
 
-// programIn returns the program of that name in a folder of PATH, or "". It is
-// the project's own if the project at root holds it or the way to it.
+// programIn returns the program of that name in a folder of PATH, or "". projects
+// says that it, or a link that leads to it, lies in the project at root.
 func (p *policy) programIn(root, dir, name string) (path string, projects bool) {
 	for _, file := range []string{name, name + ".exe"} {
 		at, err := locate(root, filepath.Join(dir, file))

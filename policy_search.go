@@ -19,7 +19,7 @@ func (c *chain) expandGlobs(st *step) verdict {
 		return allow("")
 	}
 	program, name, _ := c.lookProgram(st.words)
-	if c.ranCode && (name != "" || c.p.unrestricted(c.s)) { // a runner may have the names as they were
+	if c.ranCode && (name != "" || c.p.unrestricted(c.s)) { // a runner may get the earlier matches
 		return denyAfterChange("A glob")
 	}
 	var words []string
@@ -40,7 +40,7 @@ func (c *chain) expandGlobs(st *step) verdict {
 	return allow("")
 }
 
-// withoutSecrets keeps them if there is nothing else, so that a denial says why.
+// withoutSecrets drops the secret paths, unless all are secret: then a denial must say why.
 func (c *chain) withoutSecrets(paths []string) []string {
 	open := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		return c.p.judgeRead(c.s, c.dir, path).rule == "secret_path"
@@ -68,7 +68,7 @@ func (c *chain) matchGlob(glob string) ([]string, verdict) {
 				continue
 			}
 			names, v := c.matchIn(prefix, pattern)
-			if !v.allowed && (!wild || v.rule == "command_chain") { // it passes by closed folders that it did not name
+			if !v.allowed && (!wild || v.rule == "command_chain") { // skip closed folders that a wildcard found
 				return nil, v
 			}
 			next = append(next, names...)
@@ -219,8 +219,8 @@ func (c *chain) openParts(dir, prefix string, closed, skipped []string) (parts [
 	return parts, whole
 }
 
-// ripgrepExcludes spells each closed path from the searched folder on, and from
-// the current one, whose name ripgrep cuts off. They win over the model's globs.
+// ripgrepExcludes names each closed path relative to the searched folder, and also to the
+// current one, which ripgrep strips before it matches. These globs win over the model's.
 func (c *chain) ripgrepExcludes(dir string, closed []string) []string {
 	var flags []string
 	spell := func(path string) string { return strings.NewReplacer(" ", "?", "\t", "?").Replace(literalGlob(path)) }

@@ -126,8 +126,8 @@ func (r *secretRule) isTemplate(name string) bool {
 }
 
 // closes reports whether the rule closes the entry that names end in. onDisk is
-// the entry's path if its content may spare it, which that of a stored or future
-// version never may.
+// the entry's path if harmless content may exempt it. It is "" for a version in git
+// or one about to be written, of which the file on disk says nothing.
 func (r *secretRule) closes(names []string, folder bool, onDisk string) bool {
 	switch {
 	case !r.endsAt(names):

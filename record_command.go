@@ -115,8 +115,8 @@ func (r *record) noteOtherLocked(path string, created bool) {
 	r.logLocked(journalLine{Other: &o})
 }
 
-// beforeCommandsLocked returns the before of a file that the run writes for the
-// first time: as it is now, or as it was before a command of the run's made it so.
+// beforeCommandsLocked returns the state to which undo restores a file that the run writes
+// for the first time. That is now, unless one of the run's commands has changed it already.
 func (r *record) beforeCommandsLocked(ctx context.Context, git gitRepo, path string, now fileState) fileState {
 	o := r.others[path]
 	if !o.Changed || o.To != now || !o.Saved && !o.Clean {

@@ -124,7 +124,7 @@ func writeChange(c change, data []byte, temp string) error {
 		return overwrite(path, c.To.Mode, data)
 	}
 	os.Remove(temp)
-	return cmp.Or(makeFile(temp, c.To, data), os.Rename(temp, path)) // for the error that says why not
+	return cmp.Or(makeFile(temp, c.To, data), os.Rename(temp, path)) // a second try, to report why it fails
 }
 
 // prepareFile makes the file that is to replace c's in one step. It fails where

@@ -263,8 +263,8 @@ func (r *record) putBackLocked(c change, data []byte) error {
 
 func (r *record) tempName() string { return ".copilot-acp-" + r.head.ID }
 
-// endOpenLocked decides, after a crash, whose the changes are that a tool had
-// been allowed to make. Copilot dies with its bridge, so a later one is not.
+// endOpenLocked decides, after a crash, whether the files that a tool was writing were
+// changed by the run. Copilot dies with its bridge, so a later change is someone else's.
 func (r *record) endOpenLocked() {
 	const toolTime = 2 * time.Second
 	for path, e := range r.files {
@@ -279,7 +279,7 @@ func (r *record) endOpenLocked() {
 		}
 		if err == nil && ours {
 			e.To = now
-		} else if err == nil && now != e.To { // or it was cut short, so what it held stays within reach
+		} else if err == nil && now != e.To { // perhaps a write cut short, so keep the old content
 			r.logLocked(journalLine{Other: &otherEntry{change: change{e.Path, e.To, now}, Saved: true, Changed: true}})
 		}
 		e.Opened, e.Expected = time.Time{}, nil

@@ -72,7 +72,7 @@ type reviewed struct {
 	Head   string `json:"head,omitempty"`
 	Files  int    `json:"files"`
 	Parts  int    `json:"parts"`
-	// Complete tells what the verdict cannot once there is a finding.
+	// Complete is needed because any finding makes the verdict changes_requested, even if files were not seen.
 	Complete bool `json:"complete"`
 }
 

@@ -264,7 +264,7 @@ func (rr *runner) follow(ctx context.Context, r *run) {
 	}
 }
 
-// storedResult makes one from the journal where there is none to read.
+// storedResult reads a run's result, or rebuilds it from the journal if it is missing.
 func (rr *runner) storedResult(record *record) result {
 	var res result
 	data, err := os.ReadFile(filepath.Join(record.dir, resultName))

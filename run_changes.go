@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// overwrittenSuffix makes a run's id name what changed during its commands.
+// overwrittenSuffix, after a run's id, tells undo to restore what changed during the run's commands.
 const overwrittenSuffix = "-overwritten"
 
 func (r *result) describeChanges(cfg *config, record *record) {

@@ -103,7 +103,7 @@ func (r *run) wait(ctx context.Context, limit time.Duration, seen int, progress 
 	}
 }
 
-// glance describes the run as one that goes on.
+// glance is the result for a run that has not ended.
 func (r *run) glance() result {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 type caller struct {
 	wait     time.Duration // stays below its time limit
 	hardWait bool          // beyond wait it would cancel the run
-	textOnly bool          // given both forms, it would show its model one or both twice over
+	textOnly bool          // it gets no structured result, which would cost its model the same tokens again
 	unpaged  bool
 }
 

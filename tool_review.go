@@ -163,7 +163,7 @@ func (s *reviewSubject) read(ctx context.Context, a *toolArgs, parts []*reviewPa
 		})
 		return nil // one failure must not stop the others
 	})
-	if a.Models != nil { // they would name whichever ended last
+	if a.Models != nil { // these fields would name only the model that ended last
 		k.update(func(res *result) { res.ConfiguredModel, res.EffectiveModel, res.ModelSource = "", "", "" })
 	}
 	return readings, nil

@@ -31,7 +31,7 @@ type reviewFile struct {
 	binary           bool
 	rank             int
 
-	// One of these, in the end.
+	// Each file ends up with one of these three.
 	patch            string
 	skipped, omitted string // why
 }
@@ -70,7 +70,7 @@ func (s *reviewSubject) judge(name string) verdict {
 
 func (s *reviewSubject) readable(name string) bool { return s.judge(name).allowed }
 
-// wanted takes a name that ends in a slash for all that may be in that folder.
+// wanted reports whether the targets cover name or, if it ends in a slash, anything in that folder.
 func (s *reviewSubject) wanted(name string) bool {
 	return s.targets.covers(s.path(name)) || strings.HasSuffix(name, "/") && s.targets.reaches(s.path(name))
 }

@@ -80,7 +80,7 @@ func cutFindingsBlock(answer string) (block, rest string) {
 	return block, before + after
 }
 
-// settleFindings puts the worst first, so that the limit cuts the least.
+// settleFindings sorts by severity, so that the limit drops the least severe.
 func (s *reviewSubject) settleFindings(ctx context.Context, findings []finding) []finding {
 	changed := map[string]bool{}
 	for _, f := range s.files {

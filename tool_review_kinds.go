@@ -157,7 +157,7 @@ func (s *reviewSubject) declaredGenerated(ctx context.Context, d sides, files []
 	return declared, err
 }
 
-// markedGenerated finds the files that say so both before and after, so that a
+// markedGenerated finds the files marked as generated both before and after, so that a
 // change cannot hide itself behind a comment.
 func (s *reviewSubject) markedGenerated(ctx context.Context, d sides, files []*reviewFile) (map[string]bool, error) {
 	var ids []string

@@ -87,7 +87,7 @@ type packer struct {
 }
 
 // keepTogether starts a new part if only that can hold all the files. Each part
-// is a paid prompt, so the last must hold more than least.
+// is a paid prompt, so it does that only if the current part holds more than least bytes.
 func (p *packer) keepTogether(files []*reviewFile, least int) {
 	if len(p.parts) == 0 || len(p.parts) == p.maxParts {
 		return
@@ -108,7 +108,7 @@ func (p *packer) add(files []*reviewFile) {
 			texts = cutPatch(f.patch, maxPartSize/8)
 		}
 		if slices.ContainsFunc(texts, func(text string) bool { return len(text) > maxPartSize }) {
-			f.omitted = reasonTooLarge // one of its lines is
+			f.omitted = reasonTooLarge // a single line is longer than a part
 		} else if !p.place(f, texts) {
 			p.left = append(p.left, f)
 		}

@@ -35,7 +35,7 @@ func (s *reviewSubject) gatherSubmodules(ctx context.Context, d sides, files []*
 	return nil
 }
 
-// gatherSubmodule returns a reason if it cannot.
+// gatherSubmodule returns the reason why the submodule is omitted, or "".
 func (s *reviewSubject) gatherSubmodule(ctx context.Context, outer sides, link *reviewFile) (string, error) {
 	path := s.path(link.name)
 	for _, name := range []string{link.name, link.oldName} {

@@ -140,7 +140,7 @@ func (s *targetSet) above(path string) (numbers []int) {
 	return numbers
 }
 
-// covers takes no targets for all.
+// covers is true of every path if there are no targets.
 func (s *targetSet) covers(path string) bool { return s.list == nil || len(s.covering(path)) > 0 }
 
 // names reports whether a target is that very path.
@@ -164,7 +164,7 @@ func filesOf(ctx context.Context, k *task, targets []target, nested bool) ([][]s
 		case t.glob == nil && (err != nil || !info.IsDir()):
 			files[i] = []string{t.base}
 		case k.cfg.policy.judgeRead(k.scope, k.scope.root, t.base).rule == "outside_workspace":
-			// Not even its names are this call's to know.
+			// The call may not even list that folder.
 		default:
 			top := cmp.Or(repoTop(t.base), t.base)
 			listing[i], folders[top] = top, commonFolder(cmp.Or(folders[top], t.base), t.base)
