@@ -39,7 +39,10 @@ func TestSessionRemembers(t *testing.T) {
 
 	c.model.script(say("PONG"))
 	first := c.want("completed", "ask_copilot", object{"prompt": "remember APRICOT", "context": "BACKGROUND"}).res
-	same(t, []string{first.Answer, first.Session, first.EffectiveModel, first.ModelSource}, []string{"PONG", "persistent", "scripted", "default"})
+	same(t, first.Answer, "PONG")
+	same(t, first.Session, "persistent")
+	same(t, first.EffectiveModel, "scripted")
+	same(t, first.ModelSource, "default")
 	wantText(t, c.model.latest().prompt(), "BACKGROUND\n\nRequest:\nremember APRICOT")
 	same(t, len(c.model.latest().Messages), 2) // the check with /env leaves no trace
 
@@ -147,7 +150,11 @@ func TestModelRules(t *testing.T) {
 		t.Helper()
 		args["prompt"] = "hi"
 		r := c.want("completed", "ask_copilot", args)
-		same(t, []string{c.model.latest().Model, r.res.ConfiguredModel, r.res.EffectiveModel, r.res.Session, r.res.ModelSource}, []string{model, model, model, session, source})
+		same(t, c.model.latest().Model, model)
+		same(t, r.res.ConfiguredModel, model)
+		same(t, r.res.EffectiveModel, model)
+		same(t, r.res.Session, session)
+		same(t, r.res.ModelSource, source)
 		return r
 	}
 	uses(object{"freshSession": true}, "from-args", "fresh", "env:copilot_args_json")
@@ -175,7 +182,10 @@ func TestGlobalOptionsTakeEffect(t *testing.T) {
 		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"my.greeter","command":"`+w.role("fake-mcp")+`","args":[],"env":[{"name":"GREETING","value":"FROM-SERVER"}]}]`).start()
 	r := c.ask(view(w.dir+"/docs/note.txt"), use("my-greeter-hello", object{}), create("made.txt", "x"))
 	last := c.model.latest()
-	same(t, []string{last.Model, last.Effort, r.res.ModelSource, w.read("../elsewhere/made.txt")}, []string{"claude-opus-4.6", "low", "env:copilot_acp_model", "x"})
+	same(t, last.Model, "claude-opus-4.6")
+	same(t, last.Effort, "low")
+	same(t, r.res.ModelSource, "env:copilot_acp_model")
+	same(t, w.read("../elsewhere/made.txt"), "x")
 	wantText(t, last.raw, "PERSONA-ONE", "SHARED-NOTE", "hello FROM-SERVER")
 	wantText(t, r.text, "toolCalls:", "!usage:", "!denials:")
 	wantText(t, c.stderr.String(), "level=DEBUG")
@@ -374,5 +384,6 @@ func TestPreferredOptionRejects(t *testing.T) {
 	c := realWorld(t).set("PREFERRED_PERMISSION_OPTION_ID=reject_once").start()
 	c.model.script(create("new.txt", "x"))
 	r := c.want("blocked", "ask_copilot", object{"prompt": "hi"}, "permission_option")
-	same(t, []string{r.res.Answer, c.read("new.txt")}, []string{"", "<none>"})
+	same(t, r.res.Answer, "")
+	same(t, c.read("new.txt"), "<none>")
 }

@@ -121,7 +121,8 @@ func TestClients(t *testing.T) {
 		seen := h.drive(hostCall{"copilot_edit", with(editOf("a.txt"), object{"workspaceRoot": h.dir + "/other"})},
 			hostCall{"copilot_edit", editOf("a.txt")})
 		wantText(t, seen[0], "host_read_only")
-		same(t, []string{h.read("../other/a.txt"), h.read("a.txt")}, []string{"old\n", "new\n"})
+		same(t, h.read("../other/a.txt"), "old\n")
+		same(t, h.read("a.txt"), "new\n")
 	})
 	for _, transport := range []string{"stdio", "http"} {
 		t.Run("claude in a worktree over "+transport, func(t *testing.T) {
@@ -129,7 +130,8 @@ func TestClients(t *testing.T) {
 			h.model.script(replace("a.txt", "old", "new"))
 			seen := h.drive(hostCall{"EnterWorktree", object{"name": "side"}}, hostCall{"copilot_edit", editOf("a.txt")})
 			wantText(t, seen[1], "status: completed")
-			same(t, []string{h.read("a.txt"), h.read(".claude/worktrees/side/a.txt")}, []string{"old\n", "new\n"})
+			same(t, h.read("a.txt"), "old\n")
+			same(t, h.read(".claude/worktrees/side/a.txt"), "new\n")
 		})
 	}
 	t.Run("codex in a read-only sandbox", func(t *testing.T) {

@@ -83,7 +83,8 @@ func TestManagedRulesHold(t *testing.T) {
 	c.tries(denied("secret_path", view("src/a.txt")), allowed(view("src/b.txt"), "ordinary"), allowed(grep("TOKEN"), "ordinary"),
 		allowed(bash("git show HEAD"), "ordinary"), denied("managed_rule", bash("git --no-pager log -1")), denied("needs_approval", bash("git status")),
 		denied("managed_rule", replace("asked.txt", "old", "new")), denied("needs_approval", create("src/new.txt", "x")), allowed(create("new.txt", "x")))
-	same(t, []string{w.read("asked.txt"), w.read("new.txt")}, []string{"old\n", "x"})
+	same(t, w.read("asked.txt"), "old\n")
+	same(t, w.read("new.txt"), "x")
 }
 
 // With rules that the bridge cannot read, Copilot's own mark on a request decides.

@@ -420,7 +420,8 @@ func TestClientsCodexSandbox(t *testing.T) {
 	c.meta = meta
 	c.attempts("ask_copilot", object{"prompt": "go", "allowTests": true}, allowed(bash("cd sub && CI=1 make test 2>&1 | tail -1"), "refused-1"))
 	c.want("completed", "copilot_edit_and_test", with(editOf("a.txt"), object{"testCommand": "cd sub && make test"}), "refused-")
-	same(t, []string{w.read("sub/inside"), w.read("../beside")}, []string{"", "<none>"})
+	same(t, w.read("sub/inside"), "")
+	same(t, w.read("../beside"), "<none>")
 
 	c = w.set("COPILOT_ACP_APPROVAL_MODE=dangerous", "COPILOT_ACP_DENY_SHELL_METACHARS=false").start()
 	c.meta = meta
@@ -433,5 +434,7 @@ func TestClientsCodexSandbox(t *testing.T) {
 	s.root, s.repository, s.confined = w.dir+"/copy", "", true
 	p.limit(s, &hostLimits{paths: map[string]string{"/": accessRead}, state: jsonText(meta[codexSandboxKey]), program: codex}, managedRules{})
 	out, _ := w.shell(joinCommand(p.judge(s, action{actShell, "cd sub && make test"}).steps, false))
-	same(t, []string{out, w.read("../copy/sub/inside"), w.read("../beside")}, []string{"refused-\n", "", "<none>"})
+	same(t, out, "refused-\n")
+	same(t, w.read("../copy/sub/inside"), "")
+	same(t, w.read("../beside"), "<none>")
 }

@@ -216,7 +216,10 @@ func TestUndoKeepsOwnersAndLinks(t *testing.T) {
 	same(t, asFailure(w.undo(r)).Code, codeConflict)
 	same(t, isHardLinked(w.path("linked.txt")), true)
 	check(t, w.write("noted.txt", "2").undo(r))
-	same(t, []string{w.read("owned.txt"), w.read("noted.txt"), w.read("linked.txt"), w.read("../twin")}, []string{"1", "1", "1", "2"})
+	same(t, w.read("owned.txt"), "1")
+	same(t, w.read("noted.txt"), "1")
+	same(t, w.read("linked.txt"), "1")
+	same(t, w.read("../twin"), "2")
 	same(t, int(must(os.Stat(w.path("owned.txt"))).Sys().(*syscall.Stat_t).Uid), owner)
 	same(t, hasAttributes(w.path("noted.txt")), noted)
 }

@@ -90,7 +90,9 @@ func TestChangesOfATest(t *testing.T) {
 	r := c.want("completed", "copilot_edit_and_test", with(editOf("src"), object{"testCommand": "make test", "maxFixAttempts": 1}), "-old\n+fixed")
 	same(t, r.res.OtherChanges, []changedFile{{"notes.txt", "modified"}})
 	c.want("completed", "copilot_undo", runOf(r), r.res.RunID+overwrittenSuffix)
-	same(t, []string{w.read("src/a.txt"), w.read("src/snapshot.txt"), w.read("notes.txt")}, []string{"bad\n", "old\n", "lost\n"})
+	same(t, w.read("src/a.txt"), "bad\n")
+	same(t, w.read("src/snapshot.txt"), "old\n")
+	same(t, w.read("notes.txt"), "lost\n")
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID + overwrittenSuffix})
 	same(t, w.read("notes.txt"), "uncommitted\n")
 }

@@ -205,7 +205,8 @@ func TestBulkEdit(t *testing.T) {
 				same(t, tree(w.ws), before)
 				w.gitApply(r.Diff, "--check")
 				same(t, len(c.want("completed", "copilot_apply", object{"runId": r.RunID}).res.ChangedFiles), 2)
-				same(t, []string{w.read("src/f1.txt"), w.read("src/f2.txt")}, []string{"new\n", "old\n"})
+				same(t, w.read("src/f1.txt"), "new\n")
+				same(t, w.read("src/f2.txt"), "old\n")
 			} else {
 				same(t, r.Chunks[0].Status, "completed")
 				same(t, r.Remaining, []string{"src/f2.txt", "src/f3.txt", "src/f4.txt"})
