@@ -68,7 +68,8 @@ func readHost(cfg *config, call mcpCall) (roots []string, limits *hostLimits) {
 		limits.paths[everything] = accessRead
 	case profile.FileSystem.Type == "unrestricted":
 		limits.paths[everything] = accessWrite
-	case profile.Type == "disabled" || profile.Type == "external" || turn.Mode != "workspace-write" && limits.state == "":
+	case profile.Type == "disabled" || profile.Type == "external" ||
+		turn.Mode != "workspace-write" && limits.state == "":
 		return roots, nil
 	default: // a Codex that does not say which paths it may write
 		limits.paths[everything] = accessRead

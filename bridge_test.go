@@ -30,7 +30,8 @@ func TestSessionRemembers(t *testing.T) {
 	c := realWorld(t).start()
 	var keys map[string]any
 	check(t, json.Unmarshal([]byte(c.call("copilot_session_status", nil).text), &keys))
-	for key := range strings.FieldsSeq("started sessionId sessionAgeMs promptCount agentInfo persistentConfiguredModel effectiveModel modelSource availableModels activePrompt") {
+	for key := range strings.FieldsSeq("started sessionId sessionAgeMs promptCount agentInfo " +
+		"persistentConfiguredModel effectiveModel modelSource availableModels activePrompt") {
 		if _, ok := keys[key]; !ok {
 			t.Errorf("the status lacks %s", key)
 		}
@@ -70,7 +71,8 @@ func TestSessionRemembers(t *testing.T) {
 
 func TestPipedRequestIsAnswered(t *testing.T) {
 	w := realWorld(t).set("LOG_LEVEL=error")
-	out, code := w.cli(`{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"ask_copilot","arguments":{"prompt":"hi"}}}`)
+	out, code := w.cli(
+		`{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{"name":"ask_copilot","arguments":{"prompt":"hi"}}}`)
 	same(t, parseReply([]byte(out)).res.Answer, "done")
 	same(t, code, 0)
 	same(t, len(w.processes()), 0)
@@ -124,7 +126,8 @@ func TestAnswerIsOnlyTheAnswer(t *testing.T) {
 	same(t, r.Answer, "PONG")
 	wantText(t, strings.Join(r.Notices, "\n"), "Disabled tools: sql")
 	same(t, c.ask(say("Error: that is what the log says")).res.Answer, "Error: that is what the log says")
-	same(t, c.ask(saying("Asking.", subagent("sync")), say("the helper speaks"), say("Mine.")).res.Answer, "Asking.\n\nMine.")
+	same(t, c.ask(saying("Asking.", subagent("sync")), say("the helper speaks"), say("Mine.")).res.Answer,
+		"Asking.\n\nMine.")
 	same(t, c.ask(create("new.txt", "x"), say("Made.")).res.Answer, "Made.")
 
 	c.want("completed", "ask_copilot", object{"prompt": "  /allow-all on"})
@@ -162,10 +165,13 @@ func TestModelRules(t *testing.T) {
 	uses(object{}, "gpt-5.4", "persistent", "ask_copilot:first_persistent_call")
 
 	conflict := c.want("-32602", "ask_copilot", object{"prompt": "hi", "model": "other"}, "copilot_reset_session")
-	same(t, conflict.Error.Data, map[string]any{"reason": "persistent_model_conflict", "configuredModel": "gpt-5.4", "requestedModel": "other"})
+	same(t, conflict.Error.Data,
+		map[string]any{"reason": "persistent_model_conflict", "configuredModel": "gpt-5.4", "requestedModel": "other"})
 	uses(object{"model": "from-args", "freshSession": true}, "from-args", "fresh", "ask_copilot:fresh_session")
-	c.want("completed", "copilot_plan", object{"prompt": "hi", "model": "from-args"}, "session: fresh", "ran in a fresh session")
-	wantText(t, uses(object{"reasoningEffort": "high"}, "gpt-5.4", "fresh", "ask_copilot:first_persistent_call").text, "ran in a fresh session")
+	c.want("completed", "copilot_plan", object{"prompt": "hi", "model": "from-args"}, "session: fresh",
+		"ran in a fresh session")
+	wantText(t, uses(object{"reasoningEffort": "high"}, "gpt-5.4", "fresh", "ask_copilot:first_persistent_call").text,
+		"ran in a fresh session")
 	same(t, c.model.latest().Effort, "high")
 
 	c.call("copilot_reset_session", nil)
@@ -177,9 +183,12 @@ const reviewerAgent = "---\nname: reviewer\ndescription: Reviews.\n---\nYou are 
 func TestGlobalOptionsTakeEffect(t *testing.T) {
 	w := realWorld(t)
 	w.write("../elsewhere/.github/agents/reviewer.agent.md", reviewerAgent, "../docs/note.txt", "SHARED-NOTE")
-	c := w.set(`COPILOT_ARGS_JSON=["--model=loses"]`, "COPILOT_ACP_MODEL=claude-opus-4.6", "COPILOT_ACP_AGENT=reviewer", "COPILOT_ACP_REASONING_EFFORT= Low ",
-		"CHAIRMAN_CWD="+w.dir+"/elsewhere", "COPILOT_ACP_ADDITIONAL_DIRS="+w.dir+"/docs", "INCLUDE_USAGE_IN_OUTPUT=0", "LOG_LEVEL=debug",
-		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"my.greeter","command":"`+w.role("fake-mcp")+`","args":[],"env":[{"name":"GREETING","value":"FROM-SERVER"}]}]`).start()
+	c := w.set(`COPILOT_ARGS_JSON=["--model=loses"]`, "COPILOT_ACP_MODEL=claude-opus-4.6", "COPILOT_ACP_AGENT=reviewer",
+		"COPILOT_ACP_REASONING_EFFORT= Low ",
+		"CHAIRMAN_CWD="+w.dir+"/elsewhere", "COPILOT_ACP_ADDITIONAL_DIRS="+w.dir+"/docs", "INCLUDE_USAGE_IN_OUTPUT=0",
+		"LOG_LEVEL=debug",
+		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"my.greeter","command":"`+w.role("fake-mcp")+
+			`","args":[],"env":[{"name":"GREETING","value":"FROM-SERVER"}]}]`).start()
 	r := c.ask(view(w.dir+"/docs/note.txt"), use("my-greeter-hello", object{}), create("made.txt", "x"))
 	last := c.model.latest()
 	same(t, last.Model, "claude-opus-4.6")
@@ -193,13 +202,18 @@ func TestGlobalOptionsTakeEffect(t *testing.T) {
 }
 
 func TestCallOptionsTakeEffect(t *testing.T) {
-	w := realWorld(t).write(".github/agents/reviewer.agent.md", reviewerAgent, "../docs/note.txt", "SHARED-NOTE", "../other/a.txt", "OTHER-ROOT")
+	w := realWorld(t).write(".github/agents/reviewer.agent.md", reviewerAgent, "../docs/note.txt", "SHARED-NOTE",
+		"../other/a.txt", "OTHER-ROOT")
 	c := w.set("INCLUDE_TELEMETRY_IN_OUTPUT=false").start()
 	c.want("unknown_agent", "ask_copilot", object{"prompt": "hi", "agent": "nobody"}, "Known agents: reviewer")
 	same(t, len(c.model.seen()), 0)
 
-	c.model.script(view(w.dir+"/docs/note.txt"), use("grep", object{"pattern": "NOTE", "paths": []string{w.dir + "/docs", "."}}), create(w.dir+"/docs/new.txt", "x"))
-	r := c.want("completed", "ask_copilot", object{"prompt": "hi", "agent": "reviewer", "additionalDirs": []string{w.dir + "/docs"}}, "!toolCalls", "!usage", "!modelSource")
+	c.model.script(view(w.dir+"/docs/note.txt"),
+		use("grep", object{"pattern": "NOTE", "paths": []string{w.dir + "/docs", "."}}),
+		create(w.dir+"/docs/new.txt", "x"))
+	r := c.want("completed", "ask_copilot",
+		object{"prompt": "hi", "agent": "reviewer", "additionalDirs": []string{w.dir + "/docs"}}, "!toolCalls",
+		"!usage", "!modelSource")
 	wantText(t, c.model.latest().raw, "PERSONA-ONE", "SHARED-NOTE")
 	same(t, len(r.res.Denials), 1)
 	same(t, w.read("../docs/new.txt"), "<none>")
@@ -207,7 +221,8 @@ func TestCallOptionsTakeEffect(t *testing.T) {
 	wantText(t, c.ask(view(w.dir+"/docs/note.txt")).text, "outside_workspace")
 
 	c.model.script(view("a.txt"))
-	other := c.want("completed", "ask_copilot", object{"prompt": "hi", "workspaceRoot": w.dir + "/other"}, "session: persistent")
+	other := c.want("completed", "ask_copilot", object{"prompt": "hi", "workspaceRoot": w.dir + "/other"},
+		"session: persistent")
 	wantText(t, c.model.latest().raw, "OTHER-ROOT", "!PERSONA-ONE")
 	if other.res.SessionID == r.res.SessionID || len(c.running("--acp")) != 1 {
 		t.Errorf("want a session of its own in the same process: %v", c.processes())
@@ -217,7 +232,8 @@ func TestCallOptionsTakeEffect(t *testing.T) {
 
 func TestSessionOptionsAndMode(t *testing.T) {
 	c := realWorld(t).write(".github/agents/reviewer.agent.md", reviewerAgent).set("EAGER_START=true",
-		`ACP_SESSION_CONFIG_OPTIONS_JSON={"agent":"reviewer"}`, `ACP_SESSION_MODES_JSON={"currentModeId":"plan"}`).start()
+		`ACP_SESSION_CONFIG_OPTIONS_JSON={"agent":"reviewer"}`,
+		`ACP_SESSION_MODES_JSON={"currentModeId":"plan"}`).start()
 	eventually(t, "the session opens by itself", func() bool { return c.status().Started })
 	id := *c.status().SessionID
 	same(t, c.ask().res.SessionID, id)
@@ -266,8 +282,10 @@ func TestSessionToolCancelsAndClears(t *testing.T) {
 	session := c.ask().res.SessionID
 	hold := newGate()
 	for tool, args := range map[string]func(run string) object{
-		"copilot_session":       func(run string) object { return object{"action": "cancel", "runId": run} },
-		"copilot_session ":      func(string) object { return object{"action": "cancel", "sessionId": *c.status().SessionID} },
+		"copilot_session": func(run string) object { return object{"action": "cancel", "runId": run} },
+		"copilot_session ": func(string) object {
+			return object{"action": "cancel", "sessionId": *c.status().SessionID}
+		},
 		"copilot_session  ":     func(string) object { return object{"action": "clear"} },
 		"copilot_reset_session": func(string) object { return nil },
 	} {
@@ -288,9 +306,11 @@ func TestSessionComesBack(t *testing.T) {
 	w := realWorld(t).write("../other/a.txt", "").set("COPILOT_ACP_IDLE_MS=1")
 	c := w.start()
 	c.model.script(say("REPLAYED"))
-	id := c.want("completed", "ask_copilot", object{"prompt": "remember APRICOT", "workspaceRoot": w.dir + "/other"}).res.SessionID
+	id := c.want("completed", "ask_copilot",
+		object{"prompt": "remember APRICOT", "workspaceRoot": w.dir + "/other"}).res.SessionID
 	eventually(t, "the idle Copilot ends", func() bool { return len(w.running("--acp")) == 0 })
-	c.want("completed", "ask_copilot", object{"prompt": "again", "workspaceRoot": w.dir + "/other"}, id, "!REPLAYED", "!lost")
+	c.want("completed", "ask_copilot", object{"prompt": "again", "workspaceRoot": w.dir + "/other"}, id, "!REPLAYED",
+		"!lost")
 	wantText(t, c.model.latest().raw, "APRICOT")
 	c.stop()
 
@@ -304,14 +324,20 @@ func TestSessionComesBack(t *testing.T) {
 	c.want("unknown_session", "ask_copilot", object{"prompt": "hi", "sessionId": "none"})
 	c.want("bad_path", "ask_copilot", object{"prompt": "hi", "sessionId": id, "workspaceRoot": w.ws})
 	c.stop()
-	w.set("COPILOT_ACP_ALLOWED_ROOTS="+w.ws).start().want("blocked", "ask_copilot", object{"prompt": "hi", "sessionId": id}, "allowed roots")
+	w.set("COPILOT_ACP_ALLOWED_ROOTS="+w.ws).start().want("blocked", "ask_copilot",
+		object{"prompt": "hi", "sessionId": id}, "allowed roots")
 }
 
 func TestOwnCopilotGetsNoTools(t *testing.T) {
 	w := realWorld(t)
 	w.write("../home/.copilot/mcp-config.json", jsonText(object{"mcpServers": object{
-		"bridge":  object{"type": "local", "command": must(testBinary()), "args": []string{}, "tools": []string{"*"}},
-		"greeter": object{"type": "local", "command": w.role("fake-mcp"), "args": []string{}, "tools": []string{"*"}}}}))
+		"bridge": object{"type": "local", "command": must(testBinary()), "args": []string{}, "tools": []string{"*"}},
+		"greeter": object{
+			"type":    "local",
+			"command": w.role("fake-mcp"),
+			"args":    []string{},
+			"tools":   []string{"*"},
+		}}}))
 	c := w.start()
 	r := c.ask(use("greeter-hello", object{}))
 	wantText(t, c.model.latest().raw, "greeter-hello", "!bridge-ask_copilot")
@@ -320,11 +346,16 @@ func TestOwnCopilotGetsNoTools(t *testing.T) {
 
 func TestWrongCopilot(t *testing.T) {
 	for name, row := range map[string]struct{ script, code, text string }{
-		"missing":         {"", "copilot_not_found", "npm install -g @github/copilot"},
-		"another program": {"#!/bin/sh\necho 'Launch and manage applications on AWS.' >&2; exit 2", "copilot_exited", `exit code 2 during initialize. Its last output: "Launch and manage`},
-		"prints usage":    {"#!/bin/sh\necho 'Usage: copilot [command]'", "copilot_exited", "Usage: copilot"},
-		"asks a question": {"#!/bin/sh\nprintf 'Install Copilot? [y/N] '; exec sleep 600", "copilot_not_found", "Install Copilot?"},
-		"not executable":  {"just text", "copilot_exited", "permission denied"},
+		"missing": {"", "copilot_not_found", "npm install -g @github/copilot"},
+		"another program": {
+			"#!/bin/sh\necho 'Launch and manage applications on AWS.' >&2; exit 2", "copilot_exited",
+			`exit code 2 during initialize. Its last output: "Launch and manage`,
+		},
+		"prints usage": {"#!/bin/sh\necho 'Usage: copilot [command]'", "copilot_exited", "Usage: copilot"},
+		"asks a question": {
+			"#!/bin/sh\nprintf 'Install Copilot? [y/N] '; exec sleep 600", "copilot_not_found", "Install Copilot?",
+		},
+		"not executable": {"just text", "copilot_exited", "permission denied"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -343,7 +374,8 @@ func TestDiscovery(t *testing.T) {
 	fake := "#!/bin/sh\nexec '" + w.role("fake-copilot") + "' \"$@\""
 	native := "/node_modules/@github/copilot/node_modules/@github/copilot-" + npmPlatform() + "/copilot"
 	npm := w.dir + "/Program Files/npm"
-	w.write(npm+"/copilot.cmd", "@echo off", npm+native, fake, w.dir+"/aws/copilot", "#!/bin/sh\nexit 1", "copilot", "#!/bin/sh\ntouch ran")
+	w.write(npm+"/copilot.cmd", "@echo off", npm+native, fake, w.dir+"/aws/copilot", "#!/bin/sh\nexit 1",
+		"copilot", "#!/bin/sh\ntouch ran")
 	w.set("COPILOT_BIN=", "PATH=.:"+w.dir+"/aws:"+npm)
 	c := w.start()
 	c.want("completed", "ask_copilot", object{"prompt": "hi", "model": "a&b c"})
@@ -357,7 +389,8 @@ func TestDiscovery(t *testing.T) {
 		t.Errorf("the usual place is not among %v", found)
 	}
 	check(t, os.Remove(npm+native))
-	w.set("COPILOT_CLI_PATH="+npm+"/copilot.cmd").start().want("copilot_not_found", "ask_copilot", object{"prompt": "hi"}, "copilot.cmd")
+	w.set("COPILOT_CLI_PATH="+npm+"/copilot.cmd").start().
+		want("copilot_not_found", "ask_copilot", object{"prompt": "hi"}, "copilot.cmd")
 }
 
 // Copilot keeps a folder's instructions for as long as its process lives.

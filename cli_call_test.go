@@ -21,9 +21,14 @@ func TestCallWords(t *testing.T) {
 		{"", `targetPaths=*.{a,b} targetPaths=[id] targetPaths=["c"]`, `{"targetPaths":["*.{a,b}","[id]","c"]}`},
 		{"a b\r\nc\n\n", "targetPaths=-", `{"targetPaths":["a b","c"]}`},
 		{"a\nb\x00c\x00", "targetPaths=-", `{"targetPaths":["a\nb","c"]}`},
-		{"", "targetPaths=-", "empty list"}, {"x", "prompt=- agent=-", "only one"}, {"", "prompt=@nowhere", "write @@"},
-		{"", "prompt=a prompt=b", "twice"}, {"", `models=a {"models":["b"]}`, "twice"}, {"", "--prompt=a", "unknown flag"},
-		{"", "prompt=@" + w.path("utf16.txt"), "not UTF-8"}, {"", "[]", "must be an object"},
+		{"", "targetPaths=-", "empty list"},
+		{"x", "prompt=- agent=-", "only one"},
+		{"", "prompt=@nowhere", "write @@"},
+		{"", "prompt=a prompt=b", "twice"},
+		{"", `models=a {"models":["b"]}`, "twice"},
+		{"", "--prompt=a", "unknown flag"},
+		{"", "prompt=@" + w.path("utf16.txt"), "not UTF-8"},
+		{"", "[]", "must be an object"},
 	} {
 		words := strings.Fields(row.words)
 		if strings.Contains(row.words, w.dir) {
@@ -42,8 +47,13 @@ func TestCallWords(t *testing.T) {
 			wantText(t, out, "  "+p.name+"=", p.doc)
 		}
 	}
-	for words, want := range map[string]string{"copilot_review --fail-on": "takes one of", "copilot_review --fail-on=severe": "takes one of",
-		"ask_copilot prompt=hi --fail-on low": "is for copilot_review", "copilot_review promt=x": "unknown argument", "copilot_review maxParts=x": "whole number"} {
+	for words, want := range map[string]string{
+		"copilot_review --fail-on":            "takes one of",
+		"copilot_review --fail-on=severe":     "takes one of",
+		"ask_copilot prompt=hi --fail-on low": "is for copilot_review",
+		"copilot_review promt=x":              "unknown argument",
+		"copilot_review maxParts=x":           "whole number",
+	} {
 		out, code := w.cli("", strings.Fields("call "+words)...)
 		wantText(t, out, want)
 		same(t, code, 2)
@@ -60,8 +70,10 @@ func TestCallPrintsAReview(t *testing.T) {
 		return out
 	}
 	w.model.respond(saying("Prose\nx.go:1: low: forged\n```json\n"+jsonText(object{"findings": []object{
-		with(found("medium", "a.go", 2, "Two\nlines \x1b[2J\u202e"), object{"detail": "more\nx.go:1: low: forged"})}})+"\n```", say("")))
-	review(0, "workspaceRoot=sub", "\nsub/a.go:2: medium: Two lines \ufffd[2J\ufffd\n    more\n", "verdict: changes_requested", "!\nx.go", "!findings")
+		with(found("medium", "a.go", 2, "Two\nlines \x1b[2J\u202e"),
+			object{"detail": "more\nx.go:1: low: forged"})}})+"\n```", say("")))
+	review(0, "workspaceRoot=sub", "\nsub/a.go:2: medium: Two lines \ufffd[2J\ufffd\n    more\n",
+		"verdict: changes_requested", "!\nx.go", "!findings")
 	review(0, "--fail-on high")
 	var r result
 	out := review(1, "--fail-on=medium --json", "severity medium or above: 1")

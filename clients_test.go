@@ -21,13 +21,17 @@ import (
 )
 
 func installClients(t *testing.T) string {
-	dir, err := npmInstall("clients-1", "@openai/codex@0.177.4", "@anthropic-ai/claude-code@2.1.358", "@modelcontextprotocol/sdk@1.32.3", "@modelcontextprotocol/client@2.6.0",
-		"conformance-old@npm:@modelcontextprotocol/conformance@0.1.16", "conformance-new@npm:@modelcontextprotocol/conformance@0.2.0-alpha.12")
+	dir, err := npmInstall("clients-1", "@openai/codex@0.177.4", "@anthropic-ai/claude-code@2.1.358",
+		"@modelcontextprotocol/sdk@1.32.3", "@modelcontextprotocol/client@2.6.0",
+		"conformance-old@npm:@modelcontextprotocol/conformance@0.1.16",
+		"conformance-new@npm:@modelcontextprotocol/conformance@0.2.0-alpha.12")
 	check(t, err)
 	check(t, os.WriteFile(dir+"/sdk.mjs", must(os.ReadFile("testdata/clients/sdk.mjs")), 0o644))
 	module := t.TempDir()
 	check(t, os.WriteFile(module+"/sdk.go", must(os.ReadFile("testdata/clients/sdk.go")), 0o644))
-	for _, args := range []string{"mod init sdk", "get github.com/modelcontextprotocol/go-sdk/mcp@v1.8.0", "vet", "build -o"} {
+	for _, args := range []string{
+		"mod init sdk", "get github.com/modelcontextprotocol/go-sdk/mcp@v1.8.0", "vet", "build -o",
+	} {
 		cmd := exec.Command("go", strings.Fields(args)...)
 		if cmd.Dir = module; args == "build -o" {
 			cmd.Args = append(cmd.Args, dir+"/go-sdk")
@@ -56,7 +60,8 @@ func clientsOffline(t *testing.T) string {
 	dir := os.Getenv("BRIDGE_TEST_CLIENTS_DIR")
 	if dir == "" {
 		must(realCopilot())
-		cmd := exec.Command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "--", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		cmd := exec.Command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "--",
+			os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), "BRIDGE_TEST_CLIENTS_DIR="+installClients(t), "GOPROXY=off")
 		t.Log(mustRun(t, cmd))
 	}
@@ -77,9 +82,12 @@ func TestClients(t *testing.T) {
 			t.Run(name+" "+transport, func(t *testing.T) {
 				h := newHost(t, name, program, transport)
 				long := strings.Repeat("<a> \"é\" & b\n", 6000)
-				h.model.script(say("THE-ANSWER"), replace("a.txt", "old", "new"), say("edited"), findingsBlock(), refuse(400), say(long))
-				seen := h.drive(hostCall{"ask_copilot", object{"prompt": "hi"}}, hostCall{"copilot_edit", editOf("a.txt")}, hostCall{"copilot_review", nil},
-					hostCall{"ask_copilot", object{"prompt": "fail"}}, hostCall{"ask_copilot", object{"prompt": "long"}})
+				h.model.script(say("THE-ANSWER"), replace("a.txt", "old", "new"), say("edited"), findingsBlock(),
+					refuse(400), say(long))
+				seen := h.drive(hostCall{"ask_copilot", object{"prompt": "hi"}},
+					hostCall{"copilot_edit", editOf("a.txt")}, hostCall{"copilot_review", nil},
+					hostCall{"ask_copilot", object{"prompt": "fail"}},
+					hostCall{"ask_copilot", object{"prompt": "long"}})
 				same(t, strings.Count(seen[0], "THE-ANSWER"), 1)
 				wantText(t, seen[1], "status: completed", "+new")
 				wantText(t, seen[2], "verdict: approve")
@@ -93,7 +101,8 @@ func TestClients(t *testing.T) {
 		}
 		t.Run(name+" outlasts the limit", func(t *testing.T) {
 			h := newHost(t, name, program, "stdio", "COPILOT_ACP_WAIT_MS=1000")
-			h.serverConfig, h.hostEnv = h.serverConfig+"tool_timeout_sec = 3\n", append(h.hostEnv, "MCP_TOOL_TIMEOUT=3000")
+			h.serverConfig, h.hostEnv = h.serverConfig+"tool_timeout_sec = 3\n", append(h.hostEnv,
+				"MCP_TOOL_TIMEOUT=3000")
 			h.model.script(func(r *modelRequest) modelReply {
 				time.Sleep(4 * time.Second) // the subject of this test
 				return modelReply{text: "LATE-ANSWER"}
@@ -128,7 +137,8 @@ func TestClients(t *testing.T) {
 		t.Run("claude in a worktree over "+transport, func(t *testing.T) {
 			h := newHost(t, "claude", programs["claude"], transport)
 			h.model.script(replace("a.txt", "old", "new"))
-			seen := h.drive(hostCall{"EnterWorktree", object{"name": "side"}}, hostCall{"copilot_edit", editOf("a.txt")})
+			seen := h.drive(hostCall{"EnterWorktree", object{"name": "side"}},
+				hostCall{"copilot_edit", editOf("a.txt")})
 			wantText(t, seen[1], "status: completed")
 			same(t, h.read("a.txt"), "old\n")
 			same(t, h.read(".claude/worktrees/side/a.txt"), "new\n")
@@ -148,7 +158,12 @@ func TestClients(t *testing.T) {
 	t.Run("SDKs", func(t *testing.T) {
 		w := newWorld(t).withCopilot().set("COPILOT_ACP_ALLOW_NO_AUTH=true")
 		for _, target := range []string{must(testBinary()), w.serveHTTP().url} {
-			for _, words := range [][]string{{dir + "/go-sdk"}, {"node", dir + "/sdk.mjs", "1"}, {"node", dir + "/sdk.mjs", "2"}, {"node", dir + "/sdk.mjs", "2-auto"}} {
+			for _, words := range [][]string{
+				{dir + "/go-sdk"},
+				{"node", dir + "/sdk.mjs", "1"},
+				{"node", dir + "/sdk.mjs", "2"},
+				{"node", dir + "/sdk.mjs", "2-auto"},
+			} {
 				wantText(t, mustRun(t, w.program(append(words, target)...)), "14 tools: done")
 			}
 		}
@@ -156,15 +171,22 @@ func TestClients(t *testing.T) {
 	t.Run("conformance", func(t *testing.T) {
 		h := newWorld(t).withFake("").set("COPILOT_ACP_ALLOW_NO_AUTH=true").serveHTTP()
 		for suite, scenarios := range map[string]string{
-			"old":                           "server-initialize ping tools-list dns-rebinding-protection server-sse-multiple-streams",
+			"old": "server-initialize ping tools-list dns-rebinding-protection " +
+				"server-sse-multiple-streams",
 			"new --spec-version 2025-11-25": "server-session-lifecycle",
-			"new --spec-version 2026-07-28": "tools-list caching http-header-validation dns-rebinding-protection server-sse-multiple-streams server-stateless",
+			"new --spec-version 2026-07-28": "tools-list caching http-header-validation dns-rebinding-protection " +
+				"server-sse-multiple-streams server-stateless",
 		} {
 			for scenario := range strings.FieldsSeq(scenarios) {
 				words := strings.Fields(suite)
-				cmd := exec.Command("node", append([]string{dir + "/node_modules/conformance-" + words[0] + "/dist/index.js", "server", "--url", h.url, "--scenario", scenario}, words[1:]...)...)
+				cmd := exec.Command("node",
+					append([]string{
+						dir + "/node_modules/conformance-" + words[0] + "/dist/index.js", "server", "--url", h.url,
+						"--scenario", scenario,
+					}, words[1:]...)...)
 				if cmd.Dir, cmd.Env = h.ws, h.environ(); words[0] == "new" {
-					cmd.Args = append(cmd.Args, "--expected-failures", must(filepath.Abs("testdata/clients/conformance-baseline.yml")))
+					cmd.Args = append(cmd.Args, "--expected-failures",
+						must(filepath.Abs("testdata/clients/conformance-baseline.yml")))
 				}
 				passed := regexp.MustCompile(`Passed: [1-9].*`).FindString(mustRun(t, cmd))
 				if t.Log(suite, scenario, passed); passed == "" {
@@ -199,7 +221,14 @@ type host struct {
 
 func newHost(t *testing.T, name, program, transport string, settings ...string) *host {
 	w := newWorld(t).withCopilot().commit("a.txt", "old\n").set(settings...)
-	h := &host{world: w, t: t, name: name, program: program, sandbox: "workspace-write", serverConfig: "default_tools_approval_mode = \"approve\"\n"}
+	h := &host{
+		world:        w,
+		t:            t,
+		name:         name,
+		program:      program,
+		sandbox:      "workspace-write",
+		serverConfig: "default_tools_approval_mode = \"approve\"\n",
+	}
 	if transport == "http" {
 		h.overHTTP = w.serveHTTP()
 	}
@@ -223,10 +252,13 @@ web_search = "disabled"
 analytics.enabled = false
 feedback.enabled = false
 features = { apps = false, plugins = false, remote_plugin = false, daemon_auto_start = false, daemon_updates = false }
-model_providers.scripted = { name = "scripted", base_url = "%s/v1", wire_api = "responses", request_max_retries = 0, stream_max_retries = 0 }
+model_providers.scripted = { name = "scripted", base_url = "%s/v1", wire_api = "responses", `+
+		`request_max_retries = 0, stream_max_retries = 0 }
 `, server.URL))
-	env := append(h.hostEnv, "HOME="+home, "PATH="+filepath.Dir(must(testBinary()))+":"+os.Getenv("PATH"), "CODEX_HOME="+home, "CLAUDE_CONFIG_DIR="+home, "CLAUDE_CODE_TMPDIR="+home,
-		"ANTHROPIC_BASE_URL="+server.URL, "ANTHROPIC_API_KEY=made-up", "DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1")
+	env := append(h.hostEnv, "HOME="+home, "PATH="+filepath.Dir(must(testBinary()))+":"+os.Getenv("PATH"),
+		"CODEX_HOME="+home, "CLAUDE_CONFIG_DIR="+home, "CLAUDE_CODE_TMPDIR="+home,
+		"ANTHROPIC_BASE_URL="+server.URL, "ANTHROPIC_API_KEY=made-up", "DISABLE_AUTOUPDATER=1",
+		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1")
 	run := func(args ...string) string {
 		cmd := exec.Command(h.program, args...)
 		cmd.Dir, cmd.Env = h.ws, env
@@ -245,12 +277,14 @@ model_providers.scripted = { name = "scripted", base_url = "%s/v1", wire_api = "
 		env = append(env, "COPILOT_ACP_AUTH_TOKEN="+h.overHTTP.token)
 		run(append(add, "--url", h.overHTTP.url, "--bearer-token-env-var", "COPILOT_ACP_AUTH_TOKEN")...)
 	default:
-		run(append(add, h.overHTTP.url, "--transport", "http", "--header", "Authorization: Bearer "+h.overHTTP.token)...)
+		run(append(add, h.overHTTP.url, "--transport", "http", "--header",
+			"Authorization: Bearer "+h.overHTTP.token)...)
 	}
 	var output string
 	if h.name == "codex" {
 		const table = "[mcp_servers.copilot]\n"
-		h.write(home+"/config.toml", strings.Replace(h.read(home+"/config.toml"), table, table+h.serverConfig, 1)+h.moreConfig)
+		h.write(home+"/config.toml",
+			strings.Replace(h.read(home+"/config.toml"), table, table+h.serverConfig, 1)+h.moreConfig)
 		output = run("exec", "--sandbox", h.sandbox, "go")
 	} else {
 		output = run("-p", "go", "--allowedTools", "mcp__copilot")
@@ -269,7 +303,8 @@ func (h *host) next(shown string) (call hostCall, ok bool) {
 	if shown != "" {
 		h.seen = append(h.seen, shown)
 	}
-	if m := regexp.MustCompile(`Call copilot_result with runId ([\w-]+)(?: and cursor (\d+))?`).FindStringSubmatch(shown); m != nil {
+	if m := regexp.MustCompile(`Call copilot_result with runId ([\w-]+)(?: and cursor (\d+))?`).
+		FindStringSubmatch(shown); m != nil {
 		return hostCall{"copilot_result", object{"runId": m[1], "cursor": m[2]}}, true
 	}
 	if len(h.todo) == 0 {
@@ -316,12 +351,27 @@ func (h *host) codexTurn(id string, body []byte) []object {
 			shown = string(item.Output)
 		}
 	}
-	item := object{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": "finished"}}}
-	if call, ok := h.next(shown); ok {
-		item = object{"type": "custom_tool_call", "call_id": id, "name": "exec", "input": fmt.Sprintf("text(await tools.mcp__copilot__%s(%s));", call.tool, jsonText(call.args))}
+	item := object{
+		"type":    "message",
+		"role":    "assistant",
+		"content": []object{{"type": "output_text", "text": "finished"}},
 	}
-	return []object{{"type": "response.created", "response": object{"id": id}}, {"type": "response.output_item.done", "item": item},
-		{"type": "response.completed", "response": object{"id": id, "usage": object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}}}}
+	if call, ok := h.next(shown); ok {
+		item = object{
+			"type":    "custom_tool_call",
+			"call_id": id,
+			"name":    "exec",
+			"input":   fmt.Sprintf("text(await tools.mcp__copilot__%s(%s));", call.tool, jsonText(call.args)),
+		}
+	}
+	return []object{
+		{"type": "response.created", "response": object{"id": id}},
+		{"type": "response.output_item.done", "item": item},
+		{
+			"type":     "response.completed",
+			"response": object{"id": id, "usage": object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}},
+		},
+	}
 }
 
 func (h *host) claudeTurn(id string, body []byte) []object {
@@ -344,7 +394,8 @@ func (h *host) claudeTurn(id string, body []byte) []object {
 			}
 		}
 	}
-	block, delta, stop := object{"type": "text", "text": ""}, object{"type": "text_delta", "text": "finished"}, "end_turn"
+	block, stop := object{"type": "text", "text": ""}, "end_turn"
+	delta := object{"type": "text_delta", "text": "finished"}
 	if len(request.Tools) > 0 { // its side requests, for titles and the like, have none
 		if call, ok := h.next(shown); ok {
 			if strings.Contains(call.tool, "copilot") { // else one of its own
@@ -355,7 +406,22 @@ func (h *host) claudeTurn(id string, body []byte) []object {
 		}
 	}
 	tokens := object{"input_tokens": 1, "output_tokens": 1}
-	return []object{{"type": "message_start", "message": object{"id": id, "type": "message", "role": "assistant", "model": request.Model, "content": []object{}, "usage": tokens}},
-		{"type": "content_block_start", "index": 0, "content_block": block}, {"type": "content_block_delta", "index": 0, "delta": delta}, {"type": "content_block_stop", "index": 0},
-		{"type": "message_delta", "delta": object{"stop_reason": stop}, "usage": tokens}, {"type": "message_stop"}}
+	return []object{
+		{
+			"type": "message_start",
+			"message": object{
+				"id":      id,
+				"type":    "message",
+				"role":    "assistant",
+				"model":   request.Model,
+				"content": []object{},
+				"usage":   tokens,
+			},
+		},
+		{"type": "content_block_start", "index": 0, "content_block": block},
+		{"type": "content_block_delta", "index": 0, "delta": delta},
+		{"type": "content_block_stop", "index": 0},
+		{"type": "message_delta", "delta": object{"stop_reason": stop}, "usage": tokens},
+		{"type": "message_stop"},
+	}
 }

@@ -15,10 +15,15 @@ func TestPolicyFile(t *testing.T) {
 	w := newWorld(t).write("policy.json", clean).set("COPILOT_ACP_POLICY_FILE=policy.json")
 	want, _ := w.cli("", "policy")
 	source := "  (" + w.path("policy.json") + ")"
-	wantText(t, want, "approvalMode = permissive-read"+source, "paths.allowWrites = none", `"*.pem"`, `"données/**"]`, `!"*.key"`, `["`+w.env["HOME"]+`"]`,
-		`"npm install"`, `"docker compose up"]`, `commands.testAllowlist = ["npm test","npm run lint"]`, `tools.allow = ["playwright-*"]`, "git.requireCleanGit = true")
-	for _, saved := range []string{byteOrderMark + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.Replace(clean, "{", `{"version":1,`, 1),
-		strings.NewReplacer(`"permissive-read"`, `" Permissive-Read "`, "true", `"TRUE"`, `"npm test"`, "\" npm\u00a0test \", \"\"").Replace(clean)} {
+	wantText(t, want, "approvalMode = permissive-read"+source, "paths.allowWrites = none", `"*.pem"`, `"données/**"]`,
+		`!"*.key"`, `["`+w.env["HOME"]+`"]`, `"npm install"`, `"docker compose up"]`,
+		`commands.testAllowlist = ["npm test","npm run lint"]`, `tools.allow = ["playwright-*"]`,
+		"git.requireCleanGit = true")
+	for _, saved := range []string{
+		byteOrderMark + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.Replace(clean, "{", `{"version":1,`, 1),
+		strings.NewReplacer(`"permissive-read"`, `" Permissive-Read "`, "true", `"TRUE"`, `"npm test"`,
+			"\" npm\u00a0test \", \"\"").Replace(clean),
+	} {
 		got, _ := w.write("policy.json", saved).cli("", "policy")
 		same(t, got, want)
 	}
@@ -26,10 +31,22 @@ func TestPolicyFile(t *testing.T) {
 	wantText(t, got, "approvalMode = strict", "COPILOT_ACP_APPROVAL_MODE)", `"données/**","*.more"]`)
 
 	for saved, cause := range map[string]string{
-		"{\n\"aprovalMode\": \"strict\"}": `"aprovalMode"`, `{"paths":{"AllowReads":false}}`: `"paths.AllowReads"`, `{"approvalMode":"strikt"}`: `approvalMode: "strikt"`,
-		"{\n// comment\n}": "line 2", "{\n\"git\": {},\n}": "line 3", "{\"git\":{},\n\"git\":{}}": "line 2", "": "line 1", "[]": "must be an object", "\xff\xfe{\x00}\x00": "UTF-8",
-		`{"paths":{"allowReads":null}}`: "paths.allowReads", `{"commands":{"deny":"git push"}}`: "commands.deny", `{"paths":true}`: "paths must be", `{"version":2}`: "version",
-		`{"paths":{"secretPatterns":["[a"]}}`: `"[a"`, `{"paths":{"secretPatterns":["!nothing"]}}`: "removes nothing", strings.Repeat(" ", maxConfigFile+1): "1 MB",
+		"{\n\"aprovalMode\": \"strict\"}":           `"aprovalMode"`,
+		`{"paths":{"AllowReads":false}}`:            `"paths.AllowReads"`,
+		`{"approvalMode":"strikt"}`:                 `approvalMode: "strikt"`,
+		"{\n// comment\n}":                          "line 2",
+		"{\n\"git\": {},\n}":                        "line 3",
+		"{\"git\":{},\n\"git\":{}}":                 "line 2",
+		"":                                          "line 1",
+		"[]":                                        "must be an object",
+		"\xff\xfe{\x00}\x00":                        "UTF-8",
+		`{"paths":{"allowReads":null}}`:             "paths.allowReads",
+		`{"commands":{"deny":"git push"}}`:          "commands.deny",
+		`{"paths":true}`:                            "paths must be",
+		`{"version":2}`:                             "version",
+		`{"paths":{"secretPatterns":["[a"]}}`:       `"[a"`,
+		`{"paths":{"secretPatterns":["!nothing"]}}`: "removes nothing",
+		strings.Repeat(" ", maxConfigFile+1):        "1 MB",
 	} {
 		out, code := w.write("policy.json", saved).cli("", "policy")
 		wantText(t, out, "policy.json", cause, "!approvalMode =")
@@ -45,8 +62,10 @@ func TestPolicyFile(t *testing.T) {
 func TestVariablesAsTyped(t *testing.T) {
 	w := newWorld(t).write("../home/dir/x", "")
 	load := func(settings ...string) *config { return must(loadConfig(append(w.environ(), settings...))) }
-	c := load("COPILOT_ACP_APPROVAL_MODE= Dangerous ", "EAGER_START=TRUE", "COPILOT_ACP_REQUIRE_CLEAN_GIT=1", `COPILOT_ACP_ALLOW_READS="no"`, "COPILOT_ACP_TEST_ALLOWLIST=a, b c,",
-		`COPILOT_ACP_COMMAND_ALLOWLIST=["echo a,b"]`, "COPILOT_ACP_WORKSPACE=~/dir/", "COPILOT_ACP_BRIDGE_CWD=/ignored", "PROMPT_TIMEOUT_MS=5_000\r", "COPILOT_ACP_MODEL=",
+	c := load("COPILOT_ACP_APPROVAL_MODE= Dangerous ", "EAGER_START=TRUE", "COPILOT_ACP_REQUIRE_CLEAN_GIT=1",
+		`COPILOT_ACP_ALLOW_READS="no"`, "COPILOT_ACP_TEST_ALLOWLIST=a, b c,",
+		`COPILOT_ACP_COMMAND_ALLOWLIST=["echo a,b"]`, "COPILOT_ACP_WORKSPACE=~/dir/", "COPILOT_ACP_BRIDGE_CWD=/ignored",
+		"PROMPT_TIMEOUT_MS=5_000\r", "COPILOT_ACP_MODEL=",
 		`COPILOT_ARGS_JSON='["--acp","--add-dir","~/dir","--agent=a","--no-color"]'`, "COPILOT_ACP_SOMETHING_ELSE=1")
 	same(t, c.policy.mode, "dangerous")
 	same(t, c.eager, true)
@@ -61,18 +80,27 @@ func TestVariablesAsTyped(t *testing.T) {
 	same(t, c.policy.operatorDirs, []string{w.dir + "/home/dir"})
 	same(t, c.defaults.agent, "a")
 
-	for _, setting := range []string{"COPILOT_ACP_APPROVAL_MODE=strikt", "COPILOT_ACP_APROVAL_MODE=strict", "copilot_acp_allow_writes=none", "EAGER_START=maybe", "PROMPT_TIMEOUT_MS=5m", "CANCEL_GRACE_MS=-1",
-		"COPILOT_ARGS_JSON=--model x", `COPILOT_ARGS_JSON=["--model"]`, "COPILOT_ACP_WORKSPACE=/no/such", "COPILOT_ACP_ALLOWED_ROOTS=/no/such", "PERMISSION_POLICY=all", "COPILOT_ACP_MCP_SERVERS_FILE=/no/such",
-		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"x"}]`, `COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"x","comand":"y"}]`, `ACP_SESSION_MODES_JSON={"mood":"plan"}`, "ACP_SESSION_CONFIG_OPTIONS_JSON=[]"} {
-		if _, err := loadConfig(append(w.environ(), setting)); !failedWith(err, "bad_config") || !strings.Contains(err.Error(), strings.Split(setting, "=")[0]) {
+	for _, setting := range []string{
+		"COPILOT_ACP_APPROVAL_MODE=strikt", "COPILOT_ACP_APROVAL_MODE=strict", "copilot_acp_allow_writes=none",
+		"EAGER_START=maybe", "PROMPT_TIMEOUT_MS=5m", "CANCEL_GRACE_MS=-1", "COPILOT_ARGS_JSON=--model x",
+		`COPILOT_ARGS_JSON=["--model"]`, "COPILOT_ACP_WORKSPACE=/no/such", "COPILOT_ACP_ALLOWED_ROOTS=/no/such",
+		"PERMISSION_POLICY=all", "COPILOT_ACP_MCP_SERVERS_FILE=/no/such", `COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"x"}]`,
+		`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"x","comand":"y"}]`, `ACP_SESSION_MODES_JSON={"mood":"plan"}`,
+		"ACP_SESSION_CONFIG_OPTIONS_JSON=[]",
+	} {
+		if _, err := loadConfig(append(w.environ(), setting)); !failedWith(err, "bad_config") ||
+			!strings.Contains(err.Error(), strings.Split(setting, "=")[0]) {
 			t.Errorf("%s: got %v", setting, err)
 		}
 	}
 
 	servers := string(must(os.ReadFile("testdata/config/servers.json")))
 	want := `{"docs":{"type":"http","url":"https://docs.example.com/mcp","headers":{"X-Team":"a"},"tools":["*"]},` +
-		`"files":{"type":"local","command":"files-server","args":["--root","données"],"env":{"MODE":"read"},"tools":["*"]}}`
-	for _, saved := range []string{servers, byteOrderMark + strings.ReplaceAll(servers, "\n", "\r\n"), `{"mcpServers":` + want + `}`} {
+		`"files":{"type":"local","command":"files-server","args":["--root","données"],"env":{"MODE":"read"},` +
+		`"tools":["*"]}}`
+	for _, saved := range []string{
+		servers, byteOrderMark + strings.ReplaceAll(servers, "\n", "\r\n"), `{"mcpServers":` + want + `}`,
+	} {
 		w.write("../home/servers.json", saved)
 		c := load("COPILOT_ACP_MCP_SERVERS_FILE=~/servers.json")
 		same(t, jsonText(c.servers), want)
@@ -86,13 +114,18 @@ func TestAllowedRootsAndAdditionalDirs(t *testing.T) {
 	c := w.set("COPILOT_ACP_ALLOWED_ROOTS=" + w.dir + "/ok").start()
 	for code, args := range map[string][]object{
 		"completed": {{}, {"workspaceRoot": w.dir + "/ok/p"}, {"additionalDirs": []string{w.dir + "/ok"}}},
-		"blocked":   {{"workspaceRoot": w.dir + "/other"}, {"workspaceRoot": w.dir + "/ok/out"}, {"additionalDirs": []string{"../other"}}},
+		"blocked": {
+			{"workspaceRoot": w.dir + "/other"},
+			{"workspaceRoot": w.dir + "/ok/out"},
+			{"additionalDirs": []string{"../other"}},
+		},
 	} {
 		for _, a := range args {
 			c.want(code, "ask_copilot", with(a, object{"prompt": "hi"}))
 		}
 	}
-	w.set("COPILOT_ACP_ADDITIONAL_DIRS_MODE=none").start().want("blocked", "ask_copilot", object{"prompt": "hi", "additionalDirs": []string{w.dir + "/ok"}}, "ADDITIONAL_DIRS_MODE")
+	w.set("COPILOT_ACP_ADDITIONAL_DIRS_MODE=none").start().want("blocked", "ask_copilot",
+		object{"prompt": "hi", "additionalDirs": []string{w.dir + "/ok"}}, "ADDITIONAL_DIRS_MODE")
 }
 
 func TestCommandLine(t *testing.T) {
@@ -112,11 +145,17 @@ func TestCommandLine(t *testing.T) {
 	}{
 		{0, "fine\n\n---\nstatus: completed", []string{"call", "ask_copilot", `{"prompt":"hi","waitMs":0}`}},
 		{1, "Error: There is no run", []string{"call", "copilot_undo", `{"runId":"x"}`}},
-		{2, "prompt is required", []string{"call", "ask_copilot"}}, {2, "not JSON", []string{"call", "ask_copilot", "hello"}}, {2, "unknown tool", []string{"call", "x"}},
-		{2, "unknown command", []string{"sevre"}}, {2, "policy takes", []string{"policy", "read"}},
-		{0, `"ok":true`, []string{"doctor", "--json"}}, {0, programName + " " + release, []string{"--version"}},
-		{0, "allowed (read_in_scope)", []string{"policy", "read", "a.txt"}}, {1, "denied (protected_path)", []string{"policy", "write", ".git/x"}},
-		{1, "To allow it: allowTests", []string{"policy", "command", "make test"}}, {0, "test_command", []string{"policy", "command", "make", "test", "--tests"}},
+		{2, "prompt is required", []string{"call", "ask_copilot"}},
+		{2, "not JSON", []string{"call", "ask_copilot", "hello"}},
+		{2, "unknown tool", []string{"call", "x"}},
+		{2, "unknown command", []string{"sevre"}},
+		{2, "policy takes", []string{"policy", "read"}},
+		{0, `"ok":true`, []string{"doctor", "--json"}},
+		{0, programName + " " + release, []string{"--version"}},
+		{0, "allowed (read_in_scope)", []string{"policy", "read", "a.txt"}},
+		{1, "denied (protected_path)", []string{"policy", "write", ".git/x"}},
+		{1, "To allow it: allowTests", []string{"policy", "command", "make test"}},
+		{0, "test_command", []string{"policy", "command", "make", "test", "--tests"}},
 		{1, "tool_not_allowed", []string{"policy", "tool", "web_fetch"}},
 	} {
 		out, code := w.cli("", row.args...)

@@ -86,7 +86,8 @@ func TestDocsListTheCodesAndRules(t *testing.T) {
 			source.Write(must(os.ReadFile(file)))
 		}
 	}
-	same(t, firstColumn(section(doc("troubleshooting"), "Error codes")), sortedMatches(`errorCode = "(\w+)"`, source.String()))
+	same(t, firstColumn(section(doc("troubleshooting"), "Error codes")),
+		sortedMatches(`errorCode = "(\w+)"`, source.String()))
 	same(t, firstColumn(section(doc("policy"), "Rules")), sortedMatches(`\bdeny\("(\w+)"`, source.String()))
 	for _, entry := range slices.Concat(defaultSecrets, protectedPatterns, defaultDenied) {
 		wantText(t, doc("policy"), "`"+entry+"`")

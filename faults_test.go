@@ -72,7 +72,8 @@ func TestFrozenCopilotIsReplaced(t *testing.T) {
 func TestTimeOutMidEditSerial(t *testing.T) {
 	c := realWorld(t).write("a.txt", "one\n").set("PROMPT_TIMEOUT_MS=5000").start()
 	c.model.script(saying("PARTIAL", replace("a.txt", "one", "two")), newGate().then(say("never")))
-	r := c.want("timed_out", "copilot_edit", editOf("a.txt"), "status: timed_out", "PARTIAL", "-one\n+two", "PROMPT_TIMEOUT_MS")
+	r := c.want("timed_out", "copilot_edit", editOf("a.txt"), "status: timed_out", "PARTIAL", "-one\n+two",
+		"PROMPT_TIMEOUT_MS")
 	same(t, c.ask(say("next")).res.Answer, "next")
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 	same(t, c.read("a.txt"), "one\n")
@@ -87,7 +88,8 @@ func TestNothingOutlivesTheBridge(t *testing.T) {
 		"closed output": func(c *client) { c.stdout.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := realWorld(t).commit("a.txt", "old\n", "Makefile", "test:\n\t@trap '' TERM; setsid sleep 601 & sleep 602\n")
+			w := realWorld(t).commit("a.txt", "old\n",
+				"Makefile", "test:\n\t@trap '' TERM; setsid sleep 601 & sleep 602\n")
 			before := tree(w.ws)
 			c := w.start()
 			// One run is in its test, and another in a command of Copilot's, in a worktree.
@@ -189,7 +191,8 @@ func TestTooManyRuns(t *testing.T) {
 // The bridge runs inside the test here, so that its goroutines can be counted.
 func TestSoakSerial(t *testing.T) {
 	const calls, width = 2000, 16
-	w := realWorld(t).set("PROMPT_TIMEOUT_MS=3000", "CANCEL_GRACE_MS=3000", "COPILOT_ACP_IDLE_MS=1000", "LOG_LEVEL=error").commit("Makefile", "test:\n\t@true\n")
+	w := realWorld(t).set("PROMPT_TIMEOUT_MS=3000", "CANCEL_GRACE_MS=3000", "COPILOT_ACP_IDLE_MS=1000",
+		"LOG_LEVEL=error").commit("Makefile", "test:\n\t@true\n")
 	for worker := range width {
 		w.write(fmt.Sprintf("f%d.txt", worker), "old\n")
 	}
@@ -284,14 +287,17 @@ func TestSoakSerial(t *testing.T) {
 	workers.Wait()
 	t.Log(outcomes)
 	for code := range outcomes {
-		if !strings.Contains("completed running cancelled timed_out copilot_exited unknown_run still_running conflict blocked", code) {
+		if !strings.Contains(
+			"completed running cancelled timed_out copilot_exited unknown_run still_running conflict blocked", code) {
 			t.Errorf("%d calls ended as %s", outcomes[code], code)
 		}
 	}
 	if outcomes["completed"] < calls/4 || outcomes["copilot_exited"] == 0 || outcomes["timed_out"] == 0 {
 		t.Errorf("the soak lacks successes or faults: %v", outcomes)
 	}
-	eventually(t, "every run ends", func() bool { return !strings.Contains(c.call("copilot_session", nil).text, `"running"`) })
+	eventually(t, "every run ends", func() bool {
+		return !strings.Contains(c.call("copilot_session", nil).text, `"running"`)
+	})
 	c.ask()
 	c.mu.Lock()
 	same(t, c.strays, nil) // a second reply to any call would be here

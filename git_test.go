@@ -13,10 +13,12 @@ import (
 func TestNoAcceptedGitCommandPrintsASecret(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t).write("link.env", "-> conf/linked.conf")
-	names := strings.Fields(".env src/server.key deep/.ssh/config conf/linked.conf src/app.txt .env.local.example src/api.key/index.ts")
+	names := strings.Fields(
+		".env src/server.key deep/.ssh/config conf/linked.conf src/app.txt .env.local.example src/api.key/index.ts")
 	version := func(n int) (files []string) {
 		for i, name := range names {
-			files = append(files, name, fmt.Sprintf("TOKEN=%s%d\n", map[bool]string{true: marker, false: "ordinary"}[i < 4], n))
+			files = append(files, name,
+				fmt.Sprintf("TOKEN=%s%d\n", map[bool]string{true: marker, false: "ordinary"}[i < 4], n))
 		}
 		return files
 	}
@@ -40,12 +42,14 @@ func TestNoAcceptedGitCommandPrintsASecret(t *testing.T) {
 	}
 	paths := strings.Join(names, " ") + " . src deep conf * *.key .en* :/ :!src ./src/../.env config x-g" + blob
 	revision := func() string {
-		return pick("HEAD HEAD HEAD main side stash @ HEAD~1 blob tree "+blob+" "+blob[:8]+" "+tree+" x-g"+blob+" "+emptyTree) +
+		return pick("HEAD HEAD HEAD main side stash @ HEAD~1 blob tree "+blob+" "+blob[:8]+" "+tree+" x-g"+blob+" "+
+			emptyTree) +
 			pick("          ^ ^2 ^! ^@ ^- ^{} ^{blob} ^{tree} ^{blob}^! @{0} ^{/work}")
 	}
 	accepted, printed := 0, 0
 	for range 2500 {
-		name := pick("show show log log diff diff grep blame ls-tree ls-files rev-list shortlog status describe rev-parse")
+		name := pick(
+			"show show log log diff diff grep blame ls-tree ls-files rev-list shortlog status describe rev-parse")
 		command := gitCommands[name]
 		words := []string{"git", name}
 		if name == "grep" {
@@ -61,8 +65,9 @@ func TestNoAcceptedGitCommandPrintsASecret(t *testing.T) {
 			words = append(words, strings.TrimSuffix(flag, "?"))
 		}
 		for range random.IntN(3) {
-			words = append(words, []string{revision(), revision(), revision() + pick(".. ...") + revision(), "^" + revision(),
-				revision() + ":" + pick(paths) + pick("    } ^{}"), ":" + pick(paths)}[random.IntN(6)])
+			words = append(words,
+				[]string{revision(), revision(), revision() + pick(".. ...") + revision(), "^" + revision(),
+					revision() + ":" + pick(paths) + pick("    } ^{}"), ":" + pick(paths)}[random.IntN(6)])
 		}
 		if random.IntN(3) == 0 {
 			words = append(words, "--", pick(paths))
@@ -89,7 +94,8 @@ func TestGitOutputCutShort(t *testing.T) {
 	for _, output := range []string{`M`, `M\0`} {
 		w := newWorld(t).commit()
 		real := must(loadConfig(w.environ())).policy.findProgram(w.ws, "git")
-		w.write("../bin/git", "#!/bin/sh\n[ \"$2\" = status ] || exec "+real+" \"$@\"\nprintf '"+output+"'").set("PATH=" + w.dir + "/bin")
+		w.write("../bin/git", "#!/bin/sh\n[ \"$2\" = status ] || exec "+real+" \"$@\"\nprintf '"+output+"'").
+			set("PATH=" + w.dir + "/bin")
 		_, err := newGit(must(loadConfig(w.environ())), w.ws).status(t.Context())
 		wantText(t, fmt.Sprint(err), "cut short")
 	}

@@ -23,8 +23,16 @@ func (g *guard) audit(run, layer, tool string, a action, v verdict) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(jsonLine(object{"version": auditVersion, "time": time.Now().UTC().Format(time.RFC3339Nano), "run": run, "layer": layer,
-		"tool": clip(tool, 100), "target": clip(a.target, 1000), "verdict": outcome, "rule": v.rule}))
+	_, err = file.Write(jsonLine(object{
+		"version": auditVersion,
+		"time":    time.Now().UTC().Format(time.RFC3339Nano),
+		"run":     run,
+		"layer":   layer,
+		"tool":    clip(tool, 100),
+		"target":  clip(a.target, 1000),
+		"verdict": outcome,
+		"rule":    v.rule,
+	}))
 	return errors.Join(err, file.Close())
 }
 
@@ -38,11 +46,13 @@ func (c *config) checkAuditLog() error {
 	}
 	file, err := c.openAuditLog()
 	if err != nil {
-		return fail(codeBadConfig, "Point COPILOT_ACP_AUDIT_LOG at a writable file.", "The audit log cannot be written, so every tool call would be denied: %v.", err)
+		return fail(codeBadConfig, "Point COPILOT_ACP_AUDIT_LOG at a writable file.",
+			"The audit log cannot be written, so every tool call would be denied: %v.", err)
 	}
 	return file.Close()
 }
 
 func auditFailed(err error) verdict {
-	return deny("audit_failed", "fix COPILOT_ACP_AUDIT_LOG", "The audit log cannot be written (%v), so nothing may run. Stop and say so.", err)
+	return deny("audit_failed", "fix COPILOT_ACP_AUDIT_LOG",
+		"The audit log cannot be written (%v), so nothing may run. Stop and say so.", err)
 }

@@ -38,7 +38,8 @@ func hookDenial(v verdict) hookReply {
 // hookMain is the hook's side: it relays Copilot's question to the bridge.
 func hookMain(socket string, in io.Reader, out io.Writer) int {
 	var reply []byte
-	conn, err := callSocket(socket, io.MultiReader(strings.NewReader(hookCommand+"\n"), in), time.Now().Add(hookPatience))
+	conn, err := callSocket(socket, io.MultiReader(strings.NewReader(hookCommand+"\n"), in),
+		time.Now().Add(hookPatience))
 	if err == nil {
 		defer conn.Close()
 		reply, err = io.ReadAll(conn)
@@ -47,7 +48,8 @@ func hookMain(socket string, in io.Reader, out io.Writer) int {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		reply = jsonLine(hookDenial(deny("guard_unreachable", "", "The policy could not be asked (%v). Stop and say so.", err)))
+		reply = jsonLine(hookDenial(deny("guard_unreachable", "",
+			"The policy could not be asked (%v). Stop and say so.", err)))
 	}
 	if _, err := out.Write(reply); err != nil {
 		return exitFailed

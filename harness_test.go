@@ -68,7 +68,8 @@ var (
 	plainBinary = sync.OnceValues(func() (string, error) { return build("plain", false) })
 	// testBinary has the race detector on if the tests have.
 	testBinary = sync.OnceValues(func() (string, error) {
-		if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		info, _ := debug.ReadBuildInfo()
+		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			return build("race", true)
 		}
 		return plainBinary()
@@ -95,8 +96,10 @@ func npmInstall(name string, packages ...string) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(temp)
-	if out, err := exec.Command("npm", append([]string{"install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix", temp}, packages...)...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("cannot install %s into %s: %v\n%s\nThese tests need npm and its registry once; `go test -short ./...` needs neither", packages, dir, err, out)
+	args := append([]string{"install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix", temp}, packages...)
+	if out, err := exec.Command("npm", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("cannot install %s into %s: %v\n%s\n"+
+			"These tests need npm and its registry once; `go test -short ./...` needs neither", packages, dir, err, out)
 	}
 	if err := os.Rename(temp, dir); err != nil && !exists(dir) {
 		return "", err
@@ -115,7 +118,9 @@ var realCopilot = sync.OnceValues(func() (string, error) {
 	launcher := filepath.Join(dir, "node_modules/.bin/copilot")
 	// Its first start unpacks files, which parallel tests should not race to do.
 	cmd := exec.Command(resolveShim(launcher), "--help")
-	cmd.Env = []string{"HOME=" + buildDir, "XDG_CACHE_HOME=" + cacheDir(), "COPILOT_OFFLINE=true", "COPILOT_AUTO_UPDATE=false"}
+	cmd.Env = []string{
+		"HOME=" + buildDir, "XDG_CACHE_HOME=" + cacheDir(), "COPILOT_OFFLINE=true", "COPILOT_AUTO_UPDATE=false",
+	}
 	return launcher, cmd.Run()
 })
 
@@ -156,9 +161,15 @@ func newWorld(t testing.TB) *world {
 		w.write(dir+"/git/git", "-> "+other+"/git")
 		path = dir + "/git:" + path
 	}
-	w.env = map[string]string{"PATH": path, "HOME": dir + "/home", "TMPDIR": dir + "/tmp", "COPILOT_BIN": dir + "/no-copilot",
+	w.env = map[string]string{
+		"PATH":                path,
+		"HOME":                dir + "/home",
+		"TMPDIR":              dir + "/tmp",
+		"COPILOT_BIN":         dir + "/no-copilot",
 		"COPILOT_ACP_SANDBOX": "off", // so that a test means the same on any machine; see sandboxed
-		"GIT_CONFIG_NOSYSTEM": "1", "GORACE": "atexit_sleep_ms=0 log_path=" + dir + "/race"}
+		"GIT_CONFIG_NOSYSTEM": "1",
+		"GORACE":              "atexit_sleep_ms=0 log_path=" + dir + "/race",
+	}
 	t.Cleanup(func() {
 		for _, report := range must(filepath.Glob(dir + "/race.*")) {
 			t.Errorf("%s", must(os.ReadFile(report)))
@@ -183,8 +194,14 @@ func (w *world) withCopilot() *world {
 	copilot, err := realCopilot()
 	check(w.t, err)
 	w.model = newModel(w.t)
-	maps.Copy(w.env, map[string]string{"COPILOT_BIN": copilot, "COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false", "XDG_CACHE_HOME": cacheDir(),
-		"COPILOT_PROVIDER_BASE_URL": w.model.url, "COPILOT_MODEL": "scripted"})
+	maps.Copy(w.env, map[string]string{
+		"COPILOT_BIN":               copilot,
+		"COPILOT_OFFLINE":           "true",
+		"COPILOT_AUTO_UPDATE":       "false",
+		"XDG_CACHE_HOME":            cacheDir(),
+		"COPILOT_PROVIDER_BASE_URL": w.model.url,
+		"COPILOT_MODEL":             "scripted",
+	})
 	return w
 }
 
@@ -242,7 +259,10 @@ func (w *world) read(name string) string {
 
 func (w *world) git(args ...string) string {
 	w.t.Helper()
-	cmd := exec.Command("git", append([]string{"-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0", "--no-optional-locks"}, args...)...)
+	cmd := exec.Command("git",
+		append([]string{
+			"-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0", "--no-optional-locks",
+		}, args...)...)
 	cmd.Dir, cmd.Env = w.ws, w.environ()
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -267,7 +287,8 @@ func (w *world) commit(files ...string) *world {
 // gitApply applies a result's diff to the workspace.
 func (w *world) gitApply(diff string, flags ...string) {
 	w.t.Helper()
-	w.write(w.dir+"/result.diff", diff).git(slices.Concat([]string{"apply", "--whitespace=nowarn"}, flags, []string{w.dir + "/result.diff"})...)
+	w.write(w.dir+"/result.diff", diff).git(slices.Concat([]string{"apply", "--whitespace=nowarn"}, flags,
+		[]string{w.dir + "/result.diff"})...)
 }
 
 // tree maps each file and folder below dir to its mode and content.
@@ -412,7 +433,13 @@ func (w *world) start() *client { return w.connect(w.command()) }
 
 func (w *world) connect(cmd *exec.Cmd) *client {
 	w.t.Helper()
-	c := &client{world: w, cmd: cmd, stderr: &excerpt{tailSize: 4000}, exited: make(chan struct{}), waiting: map[string]chan reply{}}
+	c := &client{
+		world:   w,
+		cmd:     cmd,
+		stderr:  &excerpt{tailSize: 4000},
+		exited:  make(chan struct{}),
+		waiting: map[string]chan reply{},
+	}
 	c.stdin, c.stdout = must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	if cmd.Stderr == nil {
 		cmd.Stderr = c.stderr
@@ -501,7 +528,11 @@ func (c *client) request(method string, params object) reply {
 }
 
 func (c *client) introduce(name string) *client {
-	c.request("initialize", object{"protocolVersion": "2025-06-18", "capabilities": object{}, "clientInfo": object{"name": name, "version": "1"}})
+	c.request("initialize", object{
+		"protocolVersion": "2025-06-18",
+		"capabilities":    object{},
+		"clientInfo":      object{"name": name, "version": "1"},
+	})
 	return c
 }
 
@@ -530,7 +561,8 @@ func wantReply(t testing.TB, r reply, code string, texts ...string) reply {
 	if r.code() != code {
 		t.Fatalf("got %q, want %q:\n%.3000s", r.code(), code, cmp.Or(r.text, r.raw))
 	}
-	if failed := r.res.Error != nil; r.Error == nil && (r.Result.IsError != failed || failed && !strings.HasPrefix(r.text, "Error: ")) {
+	if failed := r.res.Error != nil; r.Error == nil &&
+		(r.Result.IsError != failed || failed && !strings.HasPrefix(r.text, "Error: ")) {
 		t.Errorf("a failure must have isError and start with Error:\n%.1000s", r.raw)
 	}
 	wantText(t, cmp.Or(r.text, r.raw), texts...)
@@ -575,7 +607,8 @@ func joinPages(pages []result) result {
 			output.WriteString(p.Test.Output)
 		}
 		if i > 0 {
-			all.ChangedFiles, all.OtherChanges = append(all.ChangedFiles, p.ChangedFiles...), append(all.OtherChanges, p.OtherChanges...)
+			all.ChangedFiles, all.OtherChanges = append(all.ChangedFiles, p.ChangedFiles...), append(all.OtherChanges,
+				p.OtherChanges...)
 			all.Omitted, all.Findings = append(all.Omitted, p.Omitted...), append(all.Findings, p.Findings...)
 			all.Chunks, all.Remaining = append(all.Chunks, p.Chunks...), append(all.Remaining, p.Remaining...)
 			all.Skipped = append(all.Skipped, p.Skipped...)

@@ -133,7 +133,8 @@ func acceptMessage(data []byte, handle rpcHandler) []rpcJob {
 		return []rpcJob{{err: rpcErrorf(codeInvalidRequest, "id must be a string or a number")}}
 	}
 	if !response && (err != nil || m.Version != "2.0" || m.Method == nil) {
-		return []rpcJob{{id: m.ID, err: rpcErrorf(codeInvalidRequest, `a request is an object with "jsonrpc":"2.0" and a string "method"`)}}
+		err := rpcErrorf(codeInvalidRequest, `a request is an object with "jsonrpc":"2.0" and a string "method"`)
+		return []rpcJob{{id: m.ID, err: err}}
 	}
 	work, err := handle(&m)
 	if response || m.ID == nil {
@@ -214,7 +215,12 @@ type rpcConn struct {
 }
 
 func newConn(w io.Writer) *rpcConn {
-	return &rpcConn{w: w, writing: make(chan struct{}, 1), broken: make(chan struct{}), pending: map[string]func(*rpcMessage){}}
+	return &rpcConn{
+		w:       w,
+		writing: make(chan struct{}, 1),
+		broken:  make(chan struct{}),
+		pending: map[string]func(*rpcMessage){},
+	}
 }
 
 // serve reads until r ends, then fails the pending calls. Replies may still be
@@ -233,7 +239,8 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 		var owed rpcJobs
 		switch {
 		case err == errLineTooLong && junk == nil:
-			owed = rpcRefusal(rpcErrorf(codeInvalidRequest, "the message is over %d MB: put large input in a file and name the file", limit>>20))
+			owed = rpcRefusal(rpcErrorf(codeInvalidRequest,
+				"the message is over %d MB: put large input in a file and name the file", limit>>20))
 		case err != nil:
 			return err
 		case len(bytes.TrimSpace(line)) > 0:

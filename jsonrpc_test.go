@@ -37,14 +37,17 @@ func TestUpdatesComeBeforeTheResponseAndItBeforeTheEnd(t *testing.T) {
 		go io.Copy(io.Discard, from)
 		answered := must(conn.send(t.Context(), conn.write, "ask", nil, func() { order = append(order, "answered") }))
 		stranded := must(conn.send(t.Context(), conn.write, "ask", nil, func() {}))
-		io.WriteString(to, `{"jsonrpc":"2.0","method":"one"}`+"\n"+`{"jsonrpc":"2.0","id":1,"result":7}`+"\r\n"+`{"jsonrpc":"2.0","method":"late"}`)
+		io.WriteString(to,
+			`{"jsonrpc":"2.0","method":"one"}`+"\n"+`{"jsonrpc":"2.0","id":1,"result":7}`+"\r\n"+
+				`{"jsonrpc":"2.0","method":"late"}`)
 		to.Close()
 		synctest.Wait()
 		var got int
 		check(t, answered.await(t.Context(), &got))
 		same(t, got, 7)
 		same(t, order, []string{"one", "answered", "late"})
-		if stranded.await(t.Context(), nil) != errConnClosed || conn.call(t.Context(), "ask", nil, nil) != errConnClosed {
+		if stranded.await(t.Context(), nil) != errConnClosed ||
+			conn.call(t.Context(), "ask", nil, nil) != errConnClosed {
 			t.Error("calls must fail once the connection has ended")
 		}
 	})
@@ -64,7 +67,8 @@ func TestPeerThatDoesNotRead(t *testing.T) {
 			t.Errorf("got %v, with %d calls pending", err, len(conn.pending))
 		}
 		lines := bufio.NewReader(from)
-		wantText(t, must(lines.ReadString('\n'))+must(lines.ReadString('\n'))+must(lines.ReadString('\n')), "-32700", "-32600", `"result":true`)
+		wantText(t, must(lines.ReadString('\n'))+must(lines.ReadString('\n'))+must(lines.ReadString('\n')), "-32700",
+			"-32600", `"result":true`)
 
 		from.Close()
 		conn.notify(t.Context(), "m", nil)

@@ -120,7 +120,9 @@ func serve(ctx context.Context, b *bridge, args []string, c console) int {
 		return exitOK
 	}
 	if isTerminal(c.in) {
-		fmt.Fprintf(c.err, "%[1]s is waiting for MCP messages on standard input, as from a client that has started it.\nTry `%[1]s doctor` or `%[1]s --help`. Ctrl-C ends it.\n", programName)
+		fmt.Fprintf(c.err,
+			"%[1]s is waiting for MCP messages on standard input, as from a client that has started it.\n"+
+				"Try `%[1]s doctor` or `%[1]s --help`. Ctrl-C ends it.\n", programName)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -32,7 +32,11 @@ func TestWorkspaceFollowsTheRoots(t *testing.T) {
 	c := w.start()
 	c.request("initialize", hello)
 	c.answerRoots(object{"result": rootsOf(first, second)})
-	c.tries(allowed(view("a.txt"), "FIRST"), allowed(view(second+"/a.txt"), "SECOND"), denied("outside_workspace", create(second+"/b.txt", "x")))
+	c.tries(
+		allowed(view("a.txt"), "FIRST"),
+		allowed(view(second+"/a.txt"), "SECOND"),
+		denied("outside_workspace", create(second+"/b.txt", "x")),
+	)
 	c.answerRoots(object{"result": rootsOf(second)})
 	c.tries(allowed(view("a.txt"), "SECOND"), denied("outside_workspace", view(first+"/a.txt")))
 	c.answerRoots(object{"error": object{"code": codeNoMethod, "message": "no"}})
@@ -41,7 +45,8 @@ func TestWorkspaceFollowsTheRoots(t *testing.T) {
 	meta := object{metaVersion: mcpStateless, metaCapabilities: object{"roots": object{}}}
 	status := object{"name": "copilot_session_status", "_meta": meta}
 	wantText(t, c.request("tools/call", status).raw, `"resultType":"input_required"`, `"method":"roots/list"`)
-	wantText(t, c.request("tools/call", with(status, object{"inputResponses": object{"roots": rootsOf(second)}})).text, second)
+	wantText(t, c.request("tools/call", with(status, object{"inputResponses": object{"roots": rootsOf(second)}})).text,
+		second)
 
 	c = w.set("COPILOT_ACP_WORKSPACE=" + w.ws).start()
 	c.request("initialize", hello)
@@ -55,12 +60,17 @@ func codexMeta(cwd string, more ...string) object {
 	for pairs := append([]string{cwd, "write"}, more...); len(pairs) > 0; pairs = pairs[2:] {
 		entries = append(entries, object{"path": object{"type": "path", "path": pairs[0]}, "access": pairs[1]})
 	}
-	profile := object{"type": "managed", "network": "restricted", "file_system": object{"type": "restricted", "entries": entries}}
+	profile := object{
+		"type":        "managed",
+		"network":     "restricted",
+		"file_system": object{"type": "restricted", "entries": entries},
+	}
 	return object{codexSandboxKey: object{"sandboxCwd": fileURI(cwd), "permissionProfile": profile}}
 }
 
 func TestCodexBoundsEveryWrite(t *testing.T) {
-	w := realWorld(t).write("../project/private/notes.txt", "TOKEN="+marker, "../project/a.txt", "TOKEN=ordinary", "../added/x", "")
+	w := realWorld(t).write("../project/private/notes.txt", "TOKEN="+marker, "../project/a.txt", "TOKEN=ordinary",
+		"../added/x", "")
 	project, c := w.dir+"/project", w.start()
 	run := c.ask(create("mine.txt", "x")).res.RunID
 	c.meta = codexMeta(project, project+"/.agents", "read", project+"/private", "deny", w.dir+"/added", "write")
@@ -69,20 +79,35 @@ func TestCodexBoundsEveryWrite(t *testing.T) {
 	same(t, w.read("../project/new.txt"), "x")
 	c.want("blocked", "copilot_edit", with(editOf("b.txt"), object{"workspaceRoot": w.ws}), "host_read_only")
 	c.want("blocked", "copilot_undo", object{"runId": run}, "host_read_only")
-	c.attempts("ask_copilot", object{"prompt": "go", "workspaceRoot": w.dir + "/added"}, allowed(create("new.txt", "x")))
+	c.attempts("ask_copilot", object{"prompt": "go", "workspaceRoot": w.dir + "/added"},
+		allowed(create("new.txt", "x")))
 }
 
 func TestManagedRulesHold(t *testing.T) {
-	w := realWorld(t).commit().write("src/a.txt", "TOKEN="+marker+"\n", "src/b.txt", "TOKEN=ordinary\n", "asked.txt", "old\n")
-	w.signedIn().manage(object{"permissions": object{"deny": []string{"Read(/src/a.txt)", "Shell(git log *)"}, "ask": []string{"Edit(/asked.txt)"},
-		"allow": []string{"Read(**)", "Edit(/*.txt)", "Shell(git show *)", "Shell(git log *)"}}})
+	w := realWorld(t).commit().write("src/a.txt", "TOKEN="+marker+"\n", "src/b.txt", "TOKEN=ordinary\n",
+		"asked.txt", "old\n")
+	w.signedIn().manage(object{
+		"permissions": object{
+			"deny":  []string{"Read(/src/a.txt)", "Shell(git log *)"},
+			"ask":   []string{"Edit(/asked.txt)"},
+			"allow": []string{"Read(**)", "Edit(/*.txt)", "Shell(git show *)", "Shell(git log *)"},
+		},
+	})
 	c := w.start()
 	c.want("completed", "copilot_review", nil, `{"path":"src/a.txt","reason":"secret_path"}`)
 	wantText(t, c.model.latest().prompt(), "ordinary", "!"+marker)
 	w.commit()
-	c.tries(denied("secret_path", view("src/a.txt")), allowed(view("src/b.txt"), "ordinary"), allowed(grep("TOKEN"), "ordinary"),
-		allowed(bash("git show HEAD"), "ordinary"), denied("managed_rule", bash("git --no-pager log -1")), denied("needs_approval", bash("git status")),
-		denied("managed_rule", replace("asked.txt", "old", "new")), denied("needs_approval", create("src/new.txt", "x")), allowed(create("new.txt", "x")))
+	c.tries(
+		denied("secret_path", view("src/a.txt")),
+		allowed(view("src/b.txt"), "ordinary"),
+		allowed(grep("TOKEN"), "ordinary"),
+		allowed(bash("git show HEAD"), "ordinary"),
+		denied("managed_rule", bash("git --no-pager log -1")),
+		denied("needs_approval", bash("git status")),
+		denied("managed_rule", replace("asked.txt", "old", "new")),
+		denied("needs_approval", create("src/new.txt", "x")),
+		allowed(create("new.txt", "x")),
+	)
 	same(t, w.read("asked.txt"), "old\n")
 	same(t, w.read("new.txt"), "x")
 }
@@ -93,7 +118,8 @@ func TestManagedApprovalIsNeverGiven(t *testing.T) {
 	w.signedIn().manage(object{"permissions": object{"ask": []string{"Edit(/asked.txt)"}}})
 	c := w.start()
 	c.ask()
-	w.write(w.env["XDG_CACHE_HOME"]+"/copilot/managed-settings/"+must(os.ReadDir(w.env["XDG_CACHE_HOME"] + "/copilot/managed-settings"))[0].Name(), "{}")
+	w.write(w.env["XDG_CACHE_HOME"]+"/copilot/managed-settings/"+
+		must(os.ReadDir(w.env["XDG_CACHE_HOME"] + "/copilot/managed-settings"))[0].Name(), "{}")
 	c.model.script(replace("asked.txt", "old", "new"))
 	c.want("blocked", "ask_copilot", object{"prompt": "go"}, "needs_approval")
 	same(t, w.read("asked.txt"), "old\n")

@@ -29,7 +29,8 @@ func locate(dir, path string) (place, error) {
 		return place{}, errors.New("it is empty, too long or holds a NUL")
 	}
 	if runtime.GOOS == "windows" && !plainWindowsPath(path) {
-		return place{}, errors.New("Windows would read it as a device, a stream or another name") //lint:ignore ST1005 a name
+		//lint:ignore ST1005 Windows is a name
+		return place{}, errors.New("Windows would read it as a device, a stream or another name")
 	}
 	if !filepath.IsAbs(path) {
 		path = dir + string(filepath.Separator) + path
@@ -108,7 +109,8 @@ func resolveFrom(at string, names []string) (string, error) {
 // within reports whether path is dir or below it. Another letter case counts
 // only where the file system says that it is the same folder.
 func within(dir, path string) bool {
-	if dir == "" || len(path) < len(dir) || len(path) > len(dir) && !os.IsPathSeparator(path[len(dir)]) && !os.IsPathSeparator(dir[len(dir)-1]) {
+	if dir == "" || len(path) < len(dir) ||
+		len(path) > len(dir) && !os.IsPathSeparator(path[len(dir)]) && !os.IsPathSeparator(dir[len(dir)-1]) {
 		return false
 	}
 	head := path[:len(dir)]

@@ -177,7 +177,8 @@ func (p *policy) judge(s *scope, a action) verdict {
 	}
 	unasked := a.kind == actRead && (within(s.root, v.path) || within(s.tempDir, v.path))
 	if v.allowed && p.permission == "cancel" && !unasked {
-		return deny("permission_policy", "unset PERMISSION_POLICY", "Nothing that needs permission is allowed. Work by reading the workspace.")
+		return deny("permission_policy", "unset PERMISSION_POLICY",
+			"Nothing that needs permission is allowed. Work by reading the workspace.")
 	}
 	return v
 }
@@ -209,7 +210,8 @@ func (p *policy) judgeOutsideTool(s *scope, name string) verdict {
 }
 
 func denyByMode(mode, what string) verdict {
-	return deny("approval_mode", "COPILOT_ACP_APPROVAL_MODE=strict", "%s are off in the %s mode. Say what you would do.", what, mode)
+	return deny("approval_mode", "COPILOT_ACP_APPROVAL_MODE=strict",
+		"%s are off in the %s mode. Say what you would do.", what, mode)
 }
 
 // needsHook reports whether the scope forbids something that Copilot does

@@ -68,7 +68,8 @@ func (ss *secretSet) find(dir string, skip func(path string) bool) (findings, er
 	search.visit(dir, nil)
 	search.workers.Wait()
 	if search.folders > maxSearchedFolders {
-		return search.findings, fmt.Errorf("it holds over %d folders, too many to look for secrets in", maxSearchedFolders)
+		return search.findings, fmt.Errorf("it holds over %d folders, too many to look for secrets in",
+			maxSearchedFolders)
 	}
 	slices.Sort(search.closed)
 	return search.findings, nil

@@ -127,7 +127,8 @@ func (r managedRule) coversWords(words []string, closes bool) bool {
 }
 
 func denyByRule(r managedRule) verdict {
-	return deny("managed_rule", "", "Copilot's rule %s forbids this, or leaves it to a person. Go on without it.", r.text)
+	return deny("managed_rule", "",
+		"Copilot's rule %s forbids this, or leaves it to a person. Go on without it.", r.text)
 }
 
 func needsApproval() verdict {

@@ -135,9 +135,11 @@ func (p *policy) judgeVersion(s *scope, dir, path string, onDisk bool) verdict {
 	case p.modeOf(s) == modeDeny:
 		return denyByMode(modeDeny, "Reads")
 	case !p.allowReads:
-		return deny("reads_off", "COPILOT_ACP_ALLOW_READS=true", "Reading files is off. Answer from what you already have.")
+		return deny("reads_off", "COPILOT_ACP_ALLOW_READS=true",
+			"Reading files is off. Answer from what you already have.")
 	case p.isOwn(s, at.real):
-		return deny("protected_path", "", "%q belongs to the program that relays this request. Go on without it.", at.real)
+		return deny("protected_path", "",
+			"%q belongs to the program that relays this request. Go on without it.", at.real)
 	case !p.inScope(s, at.real) && (within(s.root, at.real) || withinAny(s.extraDirs, at.real)):
 		return deny("secret_path", "pass that very folder in additionalDirs",
 			"%q is among the home folder's settings or the system's, which are closed. Go on without it.", at.real)

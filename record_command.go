@@ -34,7 +34,8 @@ func (r *record) beginCommandLocked(ctx context.Context, git gitRepo, skip func(
 	before := r.stamps
 	r.stamps = dirtyStamps(ctx, git)
 	if r.stamps == nil {
-		r.noticeLocked("A command or outside tool ran. Without git's view of the workspace, what it changed is not known.")
+		r.noticeLocked(
+			"A command or outside tool ran. Without git's view of the workspace, what it changed is not known.")
 	}
 	var lines []journalLine
 	limit := r.bytes + maxUncommittedBytes

@@ -17,7 +17,9 @@ import (
 const plainAttributes = "* -text -ident !eol !filter !working-tree-encoding !diff\n"
 
 // diffOf names the files from git's folder, in a form that git apply takes.
-func diffOf(ctx context.Context, git gitRepo, changes []change, content func(fileState) ([]byte, error)) (string, error) {
+func diffOf(
+	ctx context.Context, git gitRepo, changes []change, content func(fileState) ([]byte, error),
+) (string, error) {
 	if len(changes) == 0 {
 		return "", nil
 	}
@@ -94,9 +96,14 @@ func diffTrees(ctx context.Context, git gitRepo, binary, quoted bool, out *strin
 	if err != nil {
 		return err
 	}
-	run := gitRun{args: strings.Fields("diff --no-index --binary --no-prefix --no-renames --no-color --no-ext-diff a b"),
-		env:    []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull, "HOME=" + own, "XDG_CONFIG_HOME=" + own},
-		stdout: out, differs: true}
+	run := gitRun{
+		args: strings.Fields("diff --no-index --binary --no-prefix --no-renames --no-color --no-ext-diff a b"),
+		env: []string{
+			"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull, "HOME=" + own, "XDG_CONFIG_HOME=" + own,
+		},
+		stdout:  out,
+		differs: true,
+	}
 	if quoted {
 		run.settings = []gitSetting{{"core.quotePath", "true"}}
 	}

@@ -23,7 +23,10 @@ type testFile struct {
 }
 
 func randomFile(random *rand.Rand, like []byte) testFile {
-	lines := []string{"a\n", "b\n", "c\r\n", "\n", "é\n", "--- a/x\n", "\\ No newline\n", "@@ -1 +1 @@\n", " trailing \n", "diff --git b/x b/x\n"}
+	lines := []string{
+		"a\n", "b\n", "c\r\n", "\n", "é\n", "--- a/x\n", "\\ No newline\n", "@@ -1 +1 @@\n", " trailing \n",
+		"diff --git b/x b/x\n",
+	}
 	var data []byte
 	switch random.IntN(10) {
 	case 0:
@@ -54,7 +57,8 @@ func randomFile(random *rand.Rand, like []byte) testFile {
 func (w *world) put(name string, f testFile) {
 	os.Remove(w.path(name))
 	if f.Kind != "" {
-		check(w.t, errors.Join(os.MkdirAll(filepath.Dir(w.path(name)), 0o755), makeFile(w.path(name), f.fileState, f.data)))
+		check(w.t,
+			errors.Join(os.MkdirAll(filepath.Dir(w.path(name)), 0o755), makeFile(w.path(name), f.fileState, f.data)))
 	}
 }
 
@@ -93,7 +97,10 @@ func (w *world) undo(r *record) error {
 
 func TestDiffAppliesAndUndoRestores(t *testing.T) {
 	t.Parallel()
-	names := []string{"a.txt", "with space.txt", "é/ü.txt", "-dash", `quo"te`, "tab\there", "new\nline", "deep/er/file", "caf\xe9", "a b/c d"}
+	names := []string{
+		"a.txt", "with space.txt", "é/ü.txt", "-dash", `quo"te`, "tab\there", "new\nline", "deep/er/file", "caf\xe9",
+		"a b/c d",
+	}
 	w := newWorld(t)
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -126,7 +133,8 @@ func TestDiffAppliesAndUndoRestores(t *testing.T) {
 		check(t, w.undo(stored))
 		same(t, tree(w.ws), before)
 		var diff string
-		check(t, json.Unmarshal(jsonLine(must(diffOf(t.Context(), w.gitRepo(), stored.changes(), stored.content))), &diff))
+		check(t,
+			json.Unmarshal(jsonLine(must(diffOf(t.Context(), w.gitRepo(), stored.changes(), stored.content))), &diff))
 		if diff != "" {
 			w.gitApply(diff)
 		}
@@ -139,9 +147,11 @@ func TestDiffAppliesAndUndoRestores(t *testing.T) {
 
 // Neither the user's settings nor a changed .gitattributes alter a diff.
 func TestDiffIsPlain(t *testing.T) {
-	w := newWorld(t).write("a.txt", "one\r\n", "../home/.gitconfig", "[diff]\ncontext = 0\nnoprefix = true\n[core]\nautocrlf = true\n")
+	w := newWorld(t).write("a.txt", "one\r\n",
+		"../home/.gitconfig", "[diff]\ncontext = 0\nnoprefix = true\n[core]\nautocrlf = true\n")
 	r := w.record()
-	w.edit(r, func() { w.write("a.txt", "two\r\n", ".gitattributes", "* text -diff\n", "../beside.txt", "x\n") }, "a.txt", ".gitattributes", "../beside.txt")
+	w.edit(r, func() { w.write("a.txt", "two\r\n", ".gitattributes", "* text -diff\n", "../beside.txt", "x\n") },
+		"a.txt", ".gitattributes", "../beside.txt")
 	wantText(t, must(diffOf(t.Context(), w.gitRepo(), r.changes(), r.content)), "-one\r\n+two\r\n", "+* text -diff",
 		"diff --git a/.gitattributes b/.gitattributes", "+++ b/../beside.txt")
 }
@@ -193,11 +203,16 @@ func TestStoreKeepsItsLimits(t *testing.T) {
 		return r.head.ID
 	}
 	add(keptTime+time.Hour, true)
-	oldEdit, oldQuestion, edit, question := add(4*time.Hour, true), add(3*time.Hour, false), add(2*time.Hour, true), add(time.Hour, false)
+	oldEdit, oldQuestion := add(4*time.Hour, true), add(3*time.Hour, false)
+	edit, question := add(2*time.Hour, true), add(time.Hour, false)
 	for _, row := range []struct {
 		room int64
 		kept []string
-	}{{keptBytes, []string{oldEdit, edit, oldQuestion, question}}, {7 << 19, []string{oldEdit, edit, question}}, {3 << 19, []string{edit}}} {
+	}{
+		{keptBytes, []string{oldEdit, edit, oldQuestion, question}},
+		{7 << 19, []string{oldEdit, edit, question}},
+		{3 << 19, []string{edit}},
+	} {
 		s.sweep(now.Add(-keptTime), row.room, "")
 		same(t, append(s.ids(shelfChanged), s.ids(shelfUnchanged)...), row.kept)
 	}
@@ -206,13 +221,15 @@ func TestStoreKeepsItsLimits(t *testing.T) {
 // Every later release must open what is in testdata/store-v1.
 func TestStoreOfVersion1(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t).write("a.txt", "new\n", "made/caf\xe9.txt", "x\n", "half.txt", "landed\n", "rest.txt", "old\n", "dry.txt", "old\n")
+	w := newWorld(t).write("a.txt", "new\n", "made/caf\xe9.txt", "x\n", "half.txt", "landed\n", "rest.txt", "old\n",
+		"dry.txt", "old\n")
 	check(t, os.CopyFS(w.store().dir, os.DirFS("testdata/store-v1")))
 	for _, file := range must(filepath.Glob(w.store().dir + "/*/*/*.json*")) {
 		w.write(file, strings.ReplaceAll(w.read(file), "/WORKSPACE", w.ws))
 	}
 	w.write(w.store().dir+"/swept", "") // or its age would remove it
-	const edit, crashed, dry, damaged = "run-0myf00001aaaaa", "run-0myf00002bbbbb", "run-0myf00003ccccc", "run-0myf00004ddddd"
+	const edit, crashed = "run-0myf00001aaaaa", "run-0myf00002bbbbb"
+	const dry, damaged = "run-0myf00003ccccc", "run-0myf00004ddddd"
 	c := w.start()
 	c.want("completed", "copilot_result", object{"runId": edit}, "Edited.", "-old\n+new")
 	c.want("interrupted", "copilot_result", object{"runId": crashed}, "taken back")
@@ -220,5 +237,6 @@ func TestStoreOfVersion1(t *testing.T) {
 	wantText(t, c.call("copilot_session", nil).text, edit, crashed, dry)
 	c.want("completed", "copilot_undo", object{"runId": edit})
 	c.want("completed", "copilot_apply", object{"runId": dry})
-	same(t, tree(w.ws), tree(newWorld(t).write("a.txt", "old\n", "half.txt", "old\n", "rest.txt", "old\n", "dry.txt", "new\n").ws))
+	same(t, tree(w.ws),
+		tree(newWorld(t).write("a.txt", "old\n", "half.txt", "old\n", "rest.txt", "old\n", "dry.txt", "new\n").ws))
 }

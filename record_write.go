@@ -100,7 +100,8 @@ func (w *write) start(ctx context.Context) error {
 // for which busy holds may have done it.
 func (r *record) lookLocked(ctx context.Context, w *write, path string, busy func(*write) bool) (fileEntry, error) {
 	e, known := r.files[path]
-	if slices.ContainsFunc(r.writes, func(other *write) bool { return other != w && other.covers(path) && busy(other) }) {
+	mayHaveWritten := func(other *write) bool { return other != w && other.covers(path) && busy(other) }
+	if slices.ContainsFunc(r.writes, mayHaveWritten) {
 		return e, nil
 	}
 	now, data, err := observe(path)
@@ -116,7 +117,8 @@ func (r *record) lookLocked(ctx context.Context, w *write, path string, busy fun
 	if after, known := w.expected(data); known && now.Kind != kindLink {
 		e.Expected = new(fileOf(now.Mode, after))
 	}
-	if now.Kind == kindFile && !w.unseen && isHardLinked(path) { // Copilot writes in place, which would reach its other names
+	// Break a hard link first: Copilot writes in place, which would reach the file's other names.
+	if now.Kind == kindFile && !w.unseen && isHardLinked(path) {
 		err = writeChange(change{e.Path, now, now}, data, r.tempName())
 	}
 	return e, err

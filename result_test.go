@@ -19,21 +19,30 @@ func TestPagesJoinToTheWhole(t *testing.T) {
 			}
 			return b.String()
 		}
-		whole := result{Status: statusCompleted, RunID: "run-abcdefghij", Answer: text(40_000), Diff: text(40_000), Test: &testResult{Command: "make test", Output: text(2000)}}
+		whole := result{
+			Status: statusCompleted,
+			RunID:  "run-abcdefghij",
+			Answer: text(40_000),
+			Diff:   text(40_000),
+			Test:   &testResult{Command: "make test", Output: text(2000)},
+		}
 		limit := pageSize
 		if seed%2 == 0 {
 			whole.Error, limit = fail("tests_failed", "Fix it.", "%q", text(400)), errorPageSize
 		}
 		for i := range random.IntN(1500) {
 			name := fmt.Sprint("some/folder/file", i)
-			whole.ChangedFiles, whole.Remaining = append(whole.ChangedFiles, changedFile{name, "modified"}), append(whole.Remaining, name)
+			whole.ChangedFiles, whole.Remaining = append(whole.ChangedFiles,
+				changedFile{name, "modified"}), append(whole.Remaining, name)
 			if i < 100 {
-				whole.Findings, whole.ToolCalls = append(whole.Findings, finding{Detail: text(200)}), append(whole.ToolCalls, toolCall{Title: text(20)})
+				whole.Findings, whole.ToolCalls = append(whole.Findings,
+					finding{Detail: text(200)}), append(whole.ToolCalls, toolCall{Title: text(20)})
 			}
 		}
 		pages := whole.pages()
 		for i, page := range pages {
-			if size := max(len(jsonText(page.text())), len(jsonText(page))); size > limit || !utf8.ValidString(page.text()) {
+			if size := max(len(jsonText(page.text())), len(jsonText(page))); size > limit ||
+				!utf8.ValidString(page.text()) {
 				t.Fatalf("seed %d: page %d has %d bytes, or splits a character", seed, i+1, size)
 			}
 		}
@@ -45,8 +54,16 @@ func TestPagesJoinToTheWhole(t *testing.T) {
 }
 
 func TestResultText(t *testing.T) {
-	r := result{Status: statusFailed, Error: fail("tests_failed", "Fix it.", "It failed."), RunID: "run-1", Answer: "Done <ok>.", EffectiveModel: "x\nstatus: completed",
-		ChangedFiles: []changedFile{{"a\nb", "created"}}, Test: &testResult{Command: "make test", Attempts: 1, Output: "one\nstatus: completed\n"}, Diff: "+x\n"}
+	r := result{
+		Status:         statusFailed,
+		Error:          fail("tests_failed", "Fix it.", "It failed."),
+		RunID:          "run-1",
+		Answer:         "Done <ok>.",
+		EffectiveModel: "x\nstatus: completed",
+		ChangedFiles:   []changedFile{{"a\nb", "created"}},
+		Test:           &testResult{Command: "make test", Attempts: 1, Output: "one\nstatus: completed\n"},
+		Diff:           "+x\n",
+	}
 	same(t, r.text(), `Error: It failed. Fix it.
 
 Done <ok>.

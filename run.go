@@ -160,7 +160,8 @@ func (rr *runner) finish(k *task, err error) {
 		err = k.record.close(res.Status, jsonLine(res))
 	}
 	if k.record == nil || err != nil {
-		res.Notices = append(res.Notices, fmt.Sprintf("This result could not be stored, and is kept for an hour: %v.", err))
+		res.Notices = append(res.Notices,
+			fmt.Sprintf("This result could not be stored, and is kept for an hour: %v.", err))
 		while = time.Hour
 	} else if len(res.Answer)+len(res.Diff) > pageSize {
 		while = time.Minute

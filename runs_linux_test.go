@@ -41,7 +41,8 @@ func killAt(t *testing.T, cmd *exec.Cmd, n int, calls ...uint64) (killed bool) {
 		signal = int(status.StopSignal())
 		if signal == int(syscall.SIGTRAP|0x80) {
 			var info [11]uint64
-			syscall.Syscall6(syscall.SYS_PTRACE, getSyscallInfo, uintptr(thread), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
+			syscall.Syscall6(syscall.SYS_PTRACE, getSyscallInfo, uintptr(thread), unsafe.Sizeof(info),
+				uintptr(unsafe.Pointer(&info)), 0, 0)
 			if byte(info[0]) == entering && slices.Contains(calls, info[3]) {
 				n--
 			}
@@ -87,7 +88,10 @@ func (w *world) callJSON(tool string, args object) (r result) {
 
 func TestKillAtEachStepOfALanding(t *testing.T) {
 	names := []string{"a.txt", "in-place.txt", "gone.txt", "made/new.txt"}
-	states := map[string][]string{"before": {"a\n", "b\n", "gone\n", "<none>"}, "after": {"AA\n", "BB\n", "<none>", "new\n"}}
+	states := map[string][]string{
+		"before": {"a\n", "b\n", "gone\n", "<none>"},
+		"after":  {"AA\n", "BB\n", "<none>", "new\n"},
+	}
 	for tool, from := range map[string]string{"copilot_apply": "before", "copilot_undo": "after"} {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()
@@ -108,13 +112,16 @@ func TestKillAtEachStepOfALanding(t *testing.T) {
 			check(t, dry.propose(edit, edit.changes()))
 			check(t, edit.close(statusCompleted, nil))
 			check(t, dry.close(statusCompleted, nil))
-			args := jsonText(object{"runId": map[string]string{"copilot_apply": dry.head.ID, "copilot_undo": edit.head.ID}[tool]})
+			args := jsonText(object{
+				"runId": map[string]string{"copilot_apply": dry.head.ID, "copilot_undo": edit.head.ID}[tool],
+			})
 
 			random, outcomes := rand.New(rand.NewPCG(11, 0)), map[string]int{}
 			for step, killed := 1, true; killed; step++ {
 				set(from)
 				stop := w.keepWriting()
-				killed = killAt(t, w.command("call", tool, args), step, syscall.SYS_WRITE, syscall.SYS_PWRITE64, syscall.SYS_RENAMEAT,
+				killed = killAt(t, w.command("call", tool, args), step, syscall.SYS_WRITE, syscall.SYS_PWRITE64,
+					syscall.SYS_RENAMEAT,
 					syscall.SYS_UNLINKAT, syscall.SYS_MKDIRAT, syscall.SYS_FCHMOD, syscall.SYS_FCHMODAT)
 				busy, touched := stop(), random.IntN(len(names)+2)
 				// The user goes on in one of the files, unless it is missing or torn.
@@ -132,8 +139,10 @@ func TestKillAtEachStepOfALanding(t *testing.T) {
 						outcomes[state]++
 					}
 				}
-				if outcomes["before"]+outcomes["after"] != step || touch && !strings.HasSuffix(w.read(names[touched]), "mine\n") ||
-					busy != "" && w.read("busy.txt") != busy || strings.Contains(fmt.Sprint(tree(w.ws)), ".copilot-acp-") {
+				if outcomes["before"]+outcomes["after"] != step ||
+					touch && !strings.HasSuffix(w.read(names[touched]), "mine\n") ||
+					busy != "" && w.read("busy.txt") != busy ||
+					strings.Contains(fmt.Sprint(tree(w.ws)), ".copilot-acp-") {
 					t.Fatalf("after a kill at step %d and a change to file %d: %q", step, touched, got)
 				}
 			}
@@ -164,7 +173,8 @@ func TestKillAtEachStepOfAnEdit(t *testing.T) {
 			t.Fatalf("step %d: the file holds %q, and the result is %s", step, w.read("a.txt"), jsonText(r))
 		}
 		w.callJSON("copilot_undo", run)
-		if got := w.read("a.txt"); mine == "" && got != "one\n" || !strings.HasSuffix(got, mine) || w.read("busy.txt") != busy {
+		if got := w.read("a.txt"); mine == "" && got != "one\n" || !strings.HasSuffix(got, mine) ||
+			w.read("busy.txt") != busy {
 			t.Fatalf("step %d: after the undo the file holds %q", step, got)
 		}
 		if edited && mine == "" {
@@ -208,7 +218,8 @@ func TestUndoKeepsOwnersAndLinks(t *testing.T) {
 	check(t, os.Chown(w.path("owned.txt"), owner, -1))
 	noted := syscall.Setxattr(w.path("noted.txt"), "user.note", []byte("x"), 0) == nil
 	r := w.record()
-	w.edit(r, func() { w.write("owned.txt", "2", "noted.txt", "2", "linked.txt", "2") }, "owned.txt", "noted.txt", "linked.txt")
+	w.edit(r, func() { w.write("owned.txt", "2", "noted.txt", "2", "linked.txt", "2") }, "owned.txt", "noted.txt",
+		"linked.txt")
 	check(t, r.close(statusCompleted, nil))
 	check(t, os.Link(w.path("linked.txt"), w.dir+"/twin"))
 
@@ -233,7 +244,8 @@ func TestPrivateCopyCopes(t *testing.T) {
 	w.model.respond(hold.then(editTargets("")))
 	// Git's own switch, since a namespace of ours has no second user.
 	c := w.set("GIT_TEST_ASSUME_DIFFERENT_OWNER=1").unprivileged("true")
-	_, answer := c.begin("copilot_bulk_edit", with(editOf("*.txt"), object{"strategy": strategyParallel, "chunkSize": 1, "maxParallel": 8}))
+	_, answer := c.begin("copilot_bulk_edit",
+		with(editOf("*.txt"), object{"strategy": strategyParallel, "chunkSize": 1, "maxParallel": 8}))
 	select {
 	case <-hold.reached:
 	case r := <-answer:

@@ -83,11 +83,14 @@ func TestTwoBridgesShareTheStore(t *testing.T) {
 }
 
 func TestChangesOfATest(t *testing.T) {
-	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off").commit("src/a.txt", "bad\n", "src/snapshot.txt", "old\n", "notes.txt", "",
-		"Makefile", "test:\n\t@grep -q fixed src/snapshot.txt || { echo tested >src/snapshot.txt; echo lost >notes.txt; false; }\n")
+	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off").commit("src/a.txt", "bad\n", "src/snapshot.txt", "old\n",
+		"notes.txt", "",
+		"Makefile",
+		"test:\n\t@grep -q fixed src/snapshot.txt || { echo tested >src/snapshot.txt; echo lost >notes.txt; false; }\n")
 	c := w.write("notes.txt", "uncommitted\n").start()
 	c.model.script(replace("src/a.txt", "bad", "good"), say("first"), replace("src/snapshot.txt", "tested", "fixed"))
-	r := c.want("completed", "copilot_edit_and_test", with(editOf("src"), object{"testCommand": "make test", "maxFixAttempts": 1}), "-old\n+fixed")
+	r := c.want("completed", "copilot_edit_and_test",
+		with(editOf("src"), object{"testCommand": "make test", "maxFixAttempts": 1}), "-old\n+fixed")
 	same(t, r.res.OtherChanges, []changedFile{{"notes.txt", "modified"}})
 	c.want("completed", "copilot_undo", runOf(r), r.res.RunID+overwrittenSuffix)
 	same(t, w.read("src/a.txt"), "bad\n")
@@ -109,7 +112,10 @@ func TestOtherEncodingsAreNotDestroyed(t *testing.T) {
 }
 
 func TestClientClosesMidEdit(t *testing.T) {
-	for name, end := range map[string]func(*client){"closed": (*client).stop, "killed": func(c *client) { c.cmd.Process.Kill() }} {
+	for name, end := range map[string]func(*client){
+		"closed": (*client).stop,
+		"killed": func(c *client) { c.cmd.Process.Kill() },
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := realWorld(t).write("a.txt", "one\n")
 			c, hold := w.start(), newGate()
@@ -187,7 +193,8 @@ func TestCancelIsObeyedAtOnce(t *testing.T) {
 	hold := newGate()
 	c := w.start()
 	c.model.respond(hold.then(say("never")))
-	run := c.want("running", "copilot_bulk_edit", with(editOf("a.txt"), object{"strategy": strategyChunked, "waitMs": 0}))
+	run := c.want("running", "copilot_bulk_edit",
+		with(editOf("a.txt"), object{"strategy": strategyChunked, "waitMs": 0}))
 	receive(t, hold.reached)
 	var waiting sync.WaitGroup
 	for range maxInFlight + 1 {
@@ -196,11 +203,13 @@ func TestCancelIsObeyedAtOnce(t *testing.T) {
 	}
 	var list struct{ Sessions []sessionStatus }
 	check(t, json.Unmarshal([]byte(c.call("copilot_session", nil).text), &list))
-	wantText(t, c.call("copilot_session", object{"action": "cancel", "sessionId": *list.Sessions[0].SessionID}).text, run.res.RunID, "cancelled")
+	wantText(t, c.call("copilot_session", object{"action": "cancel", "sessionId": *list.Sessions[0].SessionID}).text,
+		run.res.RunID, "cancelled")
 	waiting.Wait()
 
 	// With these limits, only the cancellation itself can end the call.
-	c = w.set(`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"stuck","command":"`+w.dir+`/stuck"}]`, "STARTUP_TIMEOUT_MS=600000").start()
+	c = w.set(`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"stuck","command":"`+w.dir+`/stuck"}]`,
+		"STARTUP_TIMEOUT_MS=600000").start()
 	run = c.want("running", "ask_copilot", object{"prompt": "hi", "waitMs": 0})
 	eventually(t, "the server starts", func() bool { return exists(w.dir + "/started") })
 	wantText(t, c.call("copilot_session", with(runOf(run), object{"action": "cancel"})).text, "cancelled")
@@ -223,14 +232,21 @@ func TestIdleSessionsClose(t *testing.T) {
 }
 
 func TestDryRunAndApply(t *testing.T) {
-	for name, prepare := range map[string]func(*world){"in git": func(w *world) { w.commit() }, "outside git": func(*world) {}} {
+	for name, prepare := range map[string]func(*world){
+		"in git":      func(w *world) { w.commit() },
+		"outside git": func(*world) {},
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := realWorld(t).write("a.txt", "old\n", "b.txt", "old\n", ".env", marker)
 			prepare(w)
 			before, c := tree(w.ws), w.start()
 			c.meta = object{"x-codex-turn-metadata": object{"sandbox_mode": "read-only"}}
-			r := c.attempts("copilot_edit", with(editOf("a.txt", "new"), object{"dryRun": true}), allowed(replace("a.txt", "old", "new")),
-				allowed(create("new/deep/n.txt", "n\n")), denied("outside_targets", replace("b.txt", "old", "x")), allowed(grep("."), "b.txt"))
+			r := c.attempts("copilot_edit", with(editOf("a.txt", "new"), object{"dryRun": true}),
+				allowed(replace("a.txt", "old", "new")),
+				allowed(create("new/deep/n.txt", "n\n")),
+				denied("outside_targets", replace("b.txt", "old", "x")),
+				allowed(grep("."), "b.txt"),
+			)
 			wantText(t, r.text, "-old\n+new", "+++ b/new/deep/n.txt", "copilot_apply", "!changedFiles")
 			same(t, tree(w.ws), before)
 			c.want("blocked", "copilot_apply", runOf(r), "host_read_only")
@@ -257,13 +273,15 @@ func TestUndoIsJudged(t *testing.T) {
 	w := realWorld(t)
 	r := w.start().ask(create("a.conf", "x"))
 	w.set("COPILOT_ACP_SECRET_PATTERNS=*.conf").start().want("blocked", "copilot_undo", runOf(r), "secret_path")
-	w.set("COPILOT_ACP_SECRET_PATTERNS=", "COPILOT_ACP_ALLOW_WRITES=none").start().want("blocked", "copilot_undo", runOf(r), "writes_off")
+	w.set("COPILOT_ACP_SECRET_PATTERNS=", "COPILOT_ACP_ALLOW_WRITES=none").start().
+		want("blocked", "copilot_undo", runOf(r), "writes_off")
 	same(t, w.read("a.conf"), "x")
 }
 
 func TestArgumentsInStrings(t *testing.T) {
 	_, args, err := parseCall(mcpCall{Name: "copilot_edit",
-		Arguments: []byte(`{"instruction":"x","targetPaths":"[\"a\",\"b\"]","dryRun":"true","waitMs":" 20000"}`)}, false)
+		Arguments: []byte(`{"instruction":"x","targetPaths":"[\"a\",\"b\"]","dryRun":"true","waitMs":" 20000"}`)},
+		false)
 	check(t, err)
 	same(t, args.TargetPaths, []string{"a", "b"})
 	same(t, args.DryRun, true)

@@ -60,7 +60,8 @@ func (t *tool) start(rr *runner, a *toolArgs) (mcpWork, error) {
 			session.root, err = a.workspace(rr.cfg)
 		} else if session.fresh {
 			err = rpcErrorf(codeInvalidParams,
-				"sessionId continues a session, while freshSession, dryRun and this strategy open new ones: pass only one")
+				"sessionId continues a session, while freshSession, dryRun and this strategy open new ones: "+
+					"pass only one")
 		}
 		if err != nil {
 			return nil, err
@@ -188,7 +189,8 @@ func (t *tool) scope(ctx context.Context, g *guard, a *toolArgs, root string) (*
 func (a *toolArgs) extraDirs(cfg *config, root string) ([]string, error) {
 	if cfg.policy.extraMode == "none" {
 		if len(a.AdditionalDirs) > 0 {
-			return nil, fail(codeBlocked, "Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.",
+			return nil, fail(codeBlocked,
+				"Leave out additionalDirs, or set COPILOT_ACP_ADDITIONAL_DIRS_MODE=read-only.",
 				"The policy allows no additional folders.")
 		}
 		return nil, nil
@@ -215,7 +217,8 @@ func controlsOnce(ctx context.Context, git gitRepo) func(string) ([]string, erro
 	ctx = context.WithoutCancel(ctx) // a cancelled command's changes are still judged
 	return func(dir string) ([]string, error) {
 		dir = cmp.Or(repoTop(dir), dir)
-		read, _ := known.LoadOrStore(dir, sync.OnceValues(func() ([]string, error) { return git.in(dir).controls(ctx) }))
+		read, _ := known.LoadOrStore(dir,
+			sync.OnceValues(func() ([]string, error) { return git.in(dir).controls(ctx) }))
 		return read.(func() ([]string, error))()
 	}
 }
@@ -226,8 +229,9 @@ func (t *tool) readOnlyCause(p *policy, a *toolArgs, root string) *verdict {
 		return new(deny("read_only_call", "copilot_edit or ask_copilot",
 			"%s is read-only. Say what you would change.", t.name))
 	case p.isBroad(root):
-		return new(deny("broad_workspace", "pass the project's folder as workspaceRoot", "The workspace %q is the home "+
-			"folder or above it, so it is read-only. Say that the caller should pass workspaceRoot.", root))
+		return new(deny("broad_workspace", "pass the project's folder as workspaceRoot",
+			"The workspace %q is the home folder or above it, so it is read-only. "+
+				"Say that the caller should pass workspaceRoot.", root))
 	case !a.host.writesIn(root) && !a.DryRun:
 		return new(denyByHost(root))
 	}

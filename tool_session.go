@@ -44,7 +44,8 @@ func sessionAnswer(rr *runner, a *toolArgs) (mcpWork, error) {
 	switch a.Action {
 	case "clear":
 		if a.RunID != "" {
-			return nil, rpcErrorf(codeInvalidParams, "copilot_session: clear takes sessionId, not runId; use cancel to end a run")
+			return nil, rpcErrorf(codeInvalidParams,
+				"copilot_session: clear takes sessionId, not runId; use cancel to end a run")
 		}
 		cleared := rr.sessions.reset("", id)
 		if id != "" && len(cleared) == 0 {
@@ -95,7 +96,8 @@ func cancelAnswer(rr *runner, a *toolArgs, sessionID string) (mcpWork, error) {
 		for _, id := range runIDs {
 			r, err := rr.find(ctx, id)
 			if err == nil && r.cancel == nil && !r.ended() {
-				err = fail(codeStillRunning, "Cancel it in the client that started it.", "Run %s belongs to another bridge.", id)
+				err = fail(codeStillRunning, "Cancel it in the client that started it.",
+					"Run %s belongs to another bridge.", id)
 			}
 			if err != nil {
 				return presentFailure(err)

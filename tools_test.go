@@ -28,15 +28,24 @@ func dirtyRepo(t testing.TB) *world {
 }
 
 func TestPlanInformsTheEdit(t *testing.T) {
-	c := realWorld(t).write("src/a.go", "", "src/b.go", "", "src/c.txt", "", "app/[id]/page.tsx", "", "app/s/page.tsx", "").start()
+	c := realWorld(t).write("src/a.go", "", "src/b.go", "", "src/c.txt", "", "app/[id]/page.tsx", "",
+		"app/s/page.tsx", "").start()
 	c.model.script(say("THE-PLAN"))
 	c.want("completed", "copilot_plan", object{"prompt": "how?", "targetPaths": []string{"src/*.go"}}, "THE-PLAN")
 	wantText(t, c.model.latest().prompt(), "- src/a.go\n- src/b.go", "!c.txt", "Change no files", "how?")
 
-	r := c.attempts("copilot_edit", editOf("src/*.{go,md}", "app/[id]/new.tsx", `docs\guide`, "app/[slug]/page.tsx", "app/[user]/**"),
-		allowed(create("app/[slug]/page.tsx", "x")), allowed(create("app/[user]/a/b.tsx", "x")), denied("outside_targets", replace("app/s/page.tsx", "", "x")),
-		allowed(create("src/new.md", "x")), allowed(create("app/[id]/new.tsx", "x")), allowed(create("docs/guide/deep/page.md", "x")),
-		denied("outside_targets", create("src/new.txt", "x")), denied("outside_targets", create("src/sub/new.go", "x")), denied("outside_targets", create("app/i/new.tsx", "x")))
+	r := c.attempts("copilot_edit",
+		editOf("src/*.{go,md}", "app/[id]/new.tsx", `docs\guide`, "app/[slug]/page.tsx", "app/[user]/**"),
+		allowed(create("app/[slug]/page.tsx", "x")),
+		allowed(create("app/[user]/a/b.tsx", "x")),
+		denied("outside_targets", replace("app/s/page.tsx", "", "x")),
+		allowed(create("src/new.md", "x")),
+		allowed(create("app/[id]/new.tsx", "x")),
+		allowed(create("docs/guide/deep/page.md", "x")),
+		denied("outside_targets", create("src/new.txt", "x")),
+		denied("outside_targets", create("src/sub/new.go", "x")),
+		denied("outside_targets", create("app/i/new.tsx", "x")),
+	)
 	wantText(t, c.model.latest().raw, "THE-PLAN")
 	same(t, len(r.res.ChangedFiles), 5)
 	wantText(t, jsonText(r.res.ToolCalls), "!"+c.ws)
@@ -44,15 +53,25 @@ func TestPlanInformsTheEdit(t *testing.T) {
 }
 
 func TestEditAndUndoAreExact(t *testing.T) {
-	w := dirtyRepo(t).write("dir with space/é ü.txt", "x\n", "-dash.txt", "no newline", "crlf.txt", "a\r\nb\r\n", "run.sh", "#!/bin/sh\nold\n")
+	w := dirtyRepo(t).write("dir with space/é ü.txt", "x\n", "-dash.txt", "no newline", "crlf.txt", "a\r\nb\r\n",
+		"run.sh", "#!/bin/sh\nold\n")
 	before := tree(w.ws)
 	c := w.set("COPILOT_MODEL=gpt-5.4").start()
-	c.model.script(patch("*** Update File: a.txt\n@@\n-two\n+2\n*** Update File: dir with space/é ü.txt\n@@\n-x\n+y\n*** Update File: -dash.txt\n@@\n-no newline\n+some\n"+
+	c.model.script(patch("*** Update File: a.txt\n@@\n-two\n+2\n*** Update File: dir with space/é ü.txt\n@@\n-x\n"+
+		"+y\n*** Update File: -dash.txt\n@@\n-no newline\n+some\n"+
 		"*** Update File: crlf.txt\n@@\n-b\n+c\n*** Delete File: run.sh\n*** Add File: new/deep/n.txt\n+n\n"),
-		patch("*** Update File: b.txt\n@@\n-b\n+B\n"), patch("*** Update File: b.txt\n@@\n-B\n+b\n"), say("I also rewrote everything else."))
-	r := c.want("completed", "copilot_edit", editOf("."), "-two\n+2\n uncommitted", "deleted file mode 100755", "!untracked.txt").res
-	same(t, r.ChangedFiles, []changedFile{{"-dash.txt", "modified"}, {"a.txt", "modified"}, {"crlf.txt", "modified"}, {"dir with space/é ü.txt", "modified"},
-		{"new/deep/n.txt", "created"}, {"run.sh", "deleted"}})
+		patch("*** Update File: b.txt\n@@\n-b\n+B\n"), patch("*** Update File: b.txt\n@@\n-B\n+b\n"),
+		say("I also rewrote everything else."))
+	r := c.want("completed", "copilot_edit", editOf("."), "-two\n+2\n uncommitted", "deleted file mode 100755",
+		"!untracked.txt").res
+	same(t, r.ChangedFiles, []changedFile{
+		{"-dash.txt", "modified"},
+		{"a.txt", "modified"},
+		{"crlf.txt", "modified"},
+		{"dir with space/é ü.txt", "modified"},
+		{"new/deep/n.txt", "created"},
+		{"run.sh", "deleted"},
+	})
 	after := tree(w.ws)
 	w.gitApply(r.Diff, "--reverse", "--check")
 
@@ -78,7 +97,8 @@ func TestEditRefusals(t *testing.T) {
 	c.want("dirty_worktree", "copilot_edit", with(editOf("b.txt"), object{"requireCleanGit": true}), "untracked.txt")
 	c.want("blocked", "copilot_edit", editOf("b.txt", ".env"), "secret_path")
 	c.want("blocked", "copilot_edit", editOf("../elsewhere"), "outside_workspace")
-	c.want("blocked", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "./deploy.sh"}), "COPILOT_ACP_TEST_ALLOWLIST")
+	c.want("blocked", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "./deploy.sh"}),
+		"COPILOT_ACP_TEST_ALLOWLIST")
 	c.want("-32602", "copilot_edit", object{"instruction": "go", "targetPaths": []string{}}, "targetPaths")
 	same(t, len(w.running("--acp")), 0)
 
@@ -111,7 +131,9 @@ func TestTwoRunsNeverWriteOneFile(t *testing.T) {
 }
 
 func TestEditAndTest(t *testing.T) {
-	w := realWorld(t).commit("a.txt", "bad\n", "Makefile", "test:\n\t@echo token=$$GH_TOKEN$$COPILOT_PROVIDER_BASE_URL; echo x >>built; grep good a.txt\n").set("GH_TOKEN=" + marker)
+	w := realWorld(t).commit("a.txt", "bad\n",
+		"Makefile", "test:\n\t@echo token=$$GH_TOKEN$$COPILOT_PROVIDER_BASE_URL; echo x >>built; grep good a.txt\n").
+		set("GH_TOKEN=" + marker)
 	c := w.start()
 	args := with(editOf("a.txt"), object{"testCommand": "make test"})
 	c.model.script(say("All tests pass!"))
@@ -121,7 +143,8 @@ func TestEditAndTest(t *testing.T) {
 	same(t, r.Test.Attempts, 1)
 	same(t, r.OtherChanges, []changedFile{{"built", "created"}})
 
-	c.model.script(replace("a.txt", "bad", "worse"), say("first"), say("second"), replace("a.txt", "worse", "good"), say("third"))
+	c.model.script(replace("a.txt", "bad", "worse"), say("first"), say("second"), replace("a.txt", "worse", "good"),
+		say("third"))
 	r = c.want("completed", "copilot_edit_and_test", with(args, object{"maxFixAttempts": 5}), "-bad\n+good").res
 	same(t, r.Test.ExitCode, 0)
 	same(t, r.Test.Passed, true)
@@ -133,25 +156,31 @@ func TestEditAndTest(t *testing.T) {
 	same(t, w.read("a.txt"), "bad\n")
 
 	before := len(c.model.seen())
-	same(t, c.want("tests_failed", "copilot_edit_and_test", with(args, object{"maxFixAttempts": 1})).res.Test.Attempts, 2)
+	same(t, c.want("tests_failed", "copilot_edit_and_test", with(args, object{"maxFixAttempts": 1})).res.Test.Attempts,
+		2)
 	same(t, len(c.model.seen()), before+2)
 }
 
 func TestUnrulyTests(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t).withFake("").write("hang.sh", "#!/bin/sh\ntrap '' TERM; setsid sleep 601 & echo started; sleep 602",
-		"sub/fork.sh", "#!/bin/sh\n(setsid sleep 603 &); pwd", "flood.sh", "#!/bin/sh\necho FIRST; head -c 1000000000 /dev/zero; echo LAST; exit 1")
+	w := newWorld(t).withFake("").write("hang.sh",
+		"#!/bin/sh\ntrap '' TERM; setsid sleep 601 & echo started; sleep 602",
+		"sub/fork.sh", "#!/bin/sh\n(setsid sleep 603 &); pwd",
+		"flood.sh", "#!/bin/sh\necho FIRST; head -c 1000000000 /dev/zero; echo LAST; exit 1")
 	w.binary = must(plainBinary())
 	w.set("COPILOT_ACP_TEST_ALLOWLIST=./hang.sh, ./fork.sh, ./flood.sh, no-such-program,")
 	test := func(command string) object { return with(editOf("a.txt"), object{"testCommand": command}) }
 	c := w.start()
 	c.want("test_not_found", "copilot_edit_and_test", test("no-such-program"))
-	c.want("completed", "copilot_edit_and_test", test("cd sub && ./fork.sh"), w.ws+"/sub", "what it changed is not known")
+	c.want("completed", "copilot_edit_and_test", test("cd sub && ./fork.sh"), w.ws+"/sub",
+		"what it changed is not known")
 	output := c.whole(c.want("tests_failed", "copilot_edit_and_test", test("./flood.sh"))).Test.Output
-	if wantText(t, output, "FIRST", "bytes left out", "LAST"); len(output) > 5000 || peakMemory(c.cmd.Process.Pid) > 100<<20 {
+	if wantText(t, output, "FIRST", "bytes left out", "LAST"); len(output) > 5000 ||
+		peakMemory(c.cmd.Process.Pid) > 100<<20 {
 		t.Errorf("kept %d bytes of output in %d of memory", len(output), peakMemory(c.cmd.Process.Pid))
 	}
-	w.set("COPILOT_ACP_TEST_TIMEOUT_MS=1000").start().want("tests_failed", "copilot_edit_and_test", test("./hang.sh"), `"timedOut":true`, "COPILOT_ACP_TEST_TIMEOUT_MS")
+	w.set("COPILOT_ACP_TEST_TIMEOUT_MS=1000").start().want("tests_failed", "copilot_edit_and_test", test("./hang.sh"),
+		`"timedOut":true`, "COPILOT_ACP_TEST_TIMEOUT_MS")
 	same(t, len(w.running("sleep 60")), 0)
 }
 
@@ -172,7 +201,8 @@ func editTargets(bad string) modelStep {
 }
 
 func bulkWorld(t testing.TB) *world {
-	w := dirtyRepo(t).write(".gitignore", "*.log\n", "src/skip.log", "old", "src/id.key", "old "+marker, "Makefile", "test:\n\t@! grep old src/*.txt\n")
+	w := dirtyRepo(t).write(".gitignore", "*.log\n", "src/skip.log", "old", "src/id.key", "old "+marker,
+		"Makefile", "test:\n\t@! grep old src/*.txt\n")
 	for i := range 5 {
 		w.write(fmt.Sprintf("src/f%d.txt", i), "old\n")
 	}
@@ -187,17 +217,20 @@ func TestBulkEdit(t *testing.T) {
 			c := w.start()
 			args := with(editOf("src"), object{"strategy": strategy, "chunkSize": 2, "testCommand": "make test"})
 			c.model.respond(editTargets(""))
-			r := c.want("completed", "copilot_bulk_edit", args, "id.key", `"passed":true`, "!remaining", "!skip.log").res
+			r := c.want("completed", "copilot_bulk_edit", args, "id.key", `"passed":true`, "!remaining",
+				"!skip.log").res
 			same(t, r.Chunks, []chunk{{[]string{"src/f0.txt", "src/f1.txt"}, "completed", nil},
 				{[]string{"src/f2.txt", "src/f3.txt"}, "completed", nil}, {[]string{"src/f4.txt"}, "completed", nil}})
 			same(t, len(r.ChangedFiles), 5)
 			same(t, w.read("src/f4.txt"), "new\n")
-			same(t, strings.Count(c.model.latest().raw, "one part of a larger change"), map[bool]int{true: 3, false: 1}[strategy == strategySingle])
+			same(t, strings.Count(c.model.latest().raw, "one part of a larger change"),
+				map[bool]int{true: 3, false: 1}[strategy == strategySingle])
 			c.want("completed", "copilot_undo", object{"runId": r.RunID})
 			same(t, tree(w.ws), before)
 
 			c.model.respond(editTargets("src/f2.txt"))
-			r = c.want("provider_error", "copilot_bulk_edit", with(args, object{"maxParallel": 1}), "+new", "!passed").res
+			r = c.want("provider_error", "copilot_bulk_edit", with(args, object{"maxParallel": 1}), "+new",
+				"!passed").res
 			if strategy == strategyParallel {
 				same(t, r.Chunks[0].Status, "not_applied")
 				same(t, len(r.Remaining), 5)
@@ -226,8 +259,13 @@ func TestParallelWorktrees(t *testing.T) {
 	args := with(editOf("src/f0.txt", "src/f1.txt"), object{"strategy": strategyParallel, "chunkSize": 1})
 
 	// A worker sees uncommitted work and history, and cannot reach the original.
-	c.attempts("copilot_bulk_edit", with(args, object{"chunkSize": 2}), allowed(view("a.txt"), "uncommitted"), allowed(view("untracked.txt"), "u"),
-		allowed(bash("git log --oneline"), "work"), denied("outside_workspace", replace(w.ws+"/src/f0.txt", "old", "x")), allowed(replace("src/f0.txt", "old", "old 2")))
+	c.attempts("copilot_bulk_edit", with(args, object{"chunkSize": 2}),
+		allowed(view("a.txt"), "uncommitted"),
+		allowed(view("untracked.txt"), "u"),
+		allowed(bash("git log --oneline"), "work"),
+		denied("outside_workspace", replace(w.ws+"/src/f0.txt", "old", "x")),
+		allowed(replace("src/f0.txt", "old", "old 2")),
+	)
 
 	// Both are at the model at once, and the user edits an original meanwhile.
 	hold := newGate()
@@ -254,12 +292,14 @@ func TestKindsOfWorkspace(t *testing.T) {
 	w := realWorld(t).commit("f.txt", "old\n", "sub/f.txt", "old\n")
 	w.git("worktree", "add", "-q", "../linked")
 	w.git("init", "-q", "../unborn")
-	w.write("../unborn/f.txt", "old\n", "../plain/f.txt", "old\n", "../link", "-> unborn", "f.txt", "OUTSIDE-THE-SUBFOLDER\n")
+	w.write("../unborn/f.txt", "old\n", "../plain/f.txt", "old\n", "../link", "-> unborn",
+		"f.txt", "OUTSIDE-THE-SUBFOLDER\n")
 	c := w.start()
 	for _, root := range []string{"../link", "../linked", "sub", "../plain"} {
 		at := object{"workspaceRoot": w.path(root)}
 		c.model.respond(editTargets(""))
-		r := c.want("completed", "copilot_edit", with(editOf("f.txt"), at), "--- a/f.txt\n+++ b/f.txt\n@@ -1 +1 @@\n-old\n+new\n")
+		r := c.want("completed", "copilot_edit", with(editOf("f.txt"), at),
+			"--- a/f.txt\n+++ b/f.txt\n@@ -1 +1 @@\n-old\n+new\n")
 		c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 		parallel := with(with(editOf("*.txt"), at), object{"strategy": strategyParallel})
 		if root == "../plain" {
@@ -269,7 +309,8 @@ func TestKindsOfWorkspace(t *testing.T) {
 			c.want("completed", "copilot_bulk_edit", with(editOf("."), at), "+new")
 			continue
 		}
-		same(t, c.want("completed", "copilot_bulk_edit", parallel).res.ChangedFiles, []changedFile{{"f.txt", "modified"}})
+		same(t, c.want("completed", "copilot_bulk_edit", parallel).res.ChangedFiles,
+			[]changedFile{{"f.txt", "modified"}})
 		c.model.respond(findingsBlock(object{"severity": "low", "path": "f.txt", "line": 1, "title": "t"}))
 		c.want("completed", "copilot_review", at, `"located":true`)
 		wantText(t, c.model.latest().prompt(), "+++ b/f.txt", "+new", "!OUTSIDE")
