@@ -41,7 +41,7 @@ func findCopilot(configured string, getenv func(string) string) ([]string, error
 
 // installDirs leaves out relative entries of PATH, which a repository could fill.
 func installDirs(getenv func(string) string) []string {
-	home := cmp.Or(getenv("HOME"), getenv("USERPROFILE"))
+	home := homeIn(getenv)
 	dirs := append(filepath.SplitList(getenv("PATH")), "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin")
 	const launcher = "Code/User/globalStorage/github.copilot-chat/copilotCli"
 	for _, place := range [][2]string{

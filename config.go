@@ -194,7 +194,7 @@ func loadConfig(env []string) (*config, error) {
 	p := &c.policy
 	p.secrets, p.deny, p.gitPrefixes, p.tools = defaultSecrets, defaultDenied, defaultGitPrefixes, defaultTools
 	p.tests = []string{builtInTests}
-	if home := cmp.Or(c.getenv("HOME"), c.getenv("USERPROFILE")); filepath.IsAbs(home) {
+	if home := homeIn(c.getenv); filepath.IsAbs(home) {
 		p.home, _ = resolve(home)
 	}
 	p.searchPath = filepath.SplitList(c.getenv("PATH"))

@@ -14,8 +14,11 @@ import (
 	"time"
 )
 
-// nestedVariable tells a bridge that its own Copilot has started it.
-const nestedVariable = "COPILOT_ACP_INTERNAL_PARENT"
+const (
+	// nestedVariable tells a bridge that its own Copilot has started it.
+	nestedVariable       = "COPILOT_ACP_INTERNAL_PARENT"
+	compileCacheVariable = "NODE_COMPILE_CACHE"
+)
 
 // place is the folder that a variable names, or else the default below the home folder.
 func (c *config) place(variable, fallback string) string {
@@ -35,6 +38,15 @@ func (c *config) cacheHome() string {
 		return c.place("LOCALAPPDATA", "AppData/Local")
 	}
 	return c.place("XDG_CACHE_HOME", ".cache")
+}
+
+// compileCache is where Copilot keeps its compiled code, which would else go with
+// our TMPDIR. It is among ownFiles, and "" if the user has chosen one.
+func (c *config) compileCache() string {
+	if c.getenv(compileCacheVariable) != "" || !filepath.IsAbs(c.cacheHome()) {
+		return ""
+	}
+	return filepath.Join(c.cacheHome(), programName, "node")
 }
 
 // defaultStateDir is "" for a user without a home folder.
@@ -242,6 +254,14 @@ func (c *config) secretVariables() []string {
 		}
 	}
 	return names
+}
+
+// withheld names the variables of Copilot's that the project's code does not get.
+func (c *config) withheld() []string {
+	if c.compileCache() == "" {
+		return c.secretVariables()
+	}
+	return append(c.secretVariables(), compileCacheVariable)
 }
 
 // commandEnv is the environment of a command that the bridge runs.

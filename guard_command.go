@@ -62,10 +62,10 @@ func (w *watch) spellLocked(tool string, a action, v verdict) string {
 				steps[i].words = append(relay, st.words...)
 			}
 		}
-		text = joinCommand(steps, powershell)
+		text = joinForShell(steps, powershell)
 	}
 	if v.mayWrite {
-		text = unsetCommand(cfg.secretVariables(), powershell) + text
+		text = unsetCommand(cfg.withheld(), powershell) + text
 	}
 	return text
 }
@@ -76,7 +76,7 @@ func (g *guard) unwrap(a action) action {
 		return a
 	}
 	powershell := a.kind == actPowerShell
-	a.target = strings.TrimPrefix(a.target, unsetCommand(g.cfg.secretVariables(), powershell))
+	a.target = strings.TrimPrefix(a.target, unsetCommand(g.cfg.withheld(), powershell))
 	if parts := relayedScript().FindStringSubmatch(a.target); parts != nil {
 		a.target = strings.TrimSuffix(strings.TrimRight(parts[2], "\n"), "\n"+parts[1])
 	} else {
@@ -113,6 +113,7 @@ func (w *watch) runTest(a action, v verdict, output io.Writer) (exitCode int, er
 	shell, flags := "bash", []string{"--norc", "--noprofile", "-c"}
 	if a.kind == actPowerShell {
 		shell, flags = "powershell", []string{"-NoProfile", "-NonInteractive", "-Command"}
+		text += "; if (-not $?) { exit [Math]::Max(1, [int]$LASTEXITCODE) }" // or every failure would be 1
 	}
 	cmd := exec.Command(cmp.Or(cfg.policy.findProgram(w.scope.root, shell), shell), append(flags, text)...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = w.scope.root, cfg.commandEnv(), output, output

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -40,11 +41,12 @@ func socketIn(dir string) string { return filepath.Join(dir, "hook") }
 // readyIn is made once the socket listens. Until then a refusal means nothing.
 func readyIn(dir string) string { return filepath.Join(dir, "ready") }
 
-// privateBase is the temp folder, unless a socket's path would not fit below it.
+// privateBase is the temp folder, unless it is as long as on macOS. A socket's
+// path has at most 104 bytes, and commands make theirs below our TMPDIR.
 func privateBase() string {
 	base, _ := filepath.Abs(os.TempDir())
 	base, _ = resolve(base)
-	if len(base) > 70 {
+	if len(base) > 40 && runtime.GOOS != "windows" {
 		base, _ = resolve("/tmp")
 	}
 	return base
@@ -146,8 +148,12 @@ func (d *privateDir) launch(c *config) (args, env []string) {
 	if len(c.servers) > 0 {
 		args = append(args, "--additional-mcp-config", "@"+d.serversFile())
 	}
+	env = c.childEnv()
+	if cache := c.compileCache(); cache != "" {
+		env = append(env, compileCacheVariable+"="+cache)
+	}
 	// In large repositories Copilot would switch to a search engine that does
 	// not read ripgrep's configuration.
-	return args, append(c.childEnv(), nestedVariable+"=1", "USE_TGREP=false", "RIPGREP_CONFIG_PATH="+d.ripgrepConfig(),
+	return args, append(env, nestedVariable+"=1", "USE_TGREP=false", "RIPGREP_CONFIG_PATH="+d.ripgrepConfig(),
 		"TMPDIR="+d.temp(), "TEMP="+d.temp(), "TMP="+d.temp())
 }

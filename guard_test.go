@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -668,4 +669,17 @@ func FuzzPatchPaths(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The temp folder is as long as on macOS, and the name as long as Python's for a manager.
+func TestCommandsHaveRoomForASocket(t *testing.T) {
+	w := realWorld(t).write("Makefile", "test:\n\t@echo $$TMPDIR/pymp-12345678/listener-12345678 $$NODE_COMPILE_CACHE | wc -c\n")
+	long := w.dir + "/" + strings.Repeat("x", 55-len(w.dir))
+	c := w.write(long+"/.keep", "").set("TMPDIR=" + long).start()
+	c.attempts("ask_copilot", object{"prompt": "go", "allowTests": true}, allowed(bash("make test")),
+		denied("protected_path", create(cacheDir()+"/"+programName+"/node/code", "x")))
+	length := must(strconv.Atoi(strings.Fields(c.model.seen()[1].last())[0]))
+	if length > 104 {
+		t.Errorf("the path has %d bytes", length)
+	}
 }

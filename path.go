@@ -245,3 +245,11 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	_, err = io.Copy(out, in)
 	return cmp.Or(err, out.Chmod(mode), out.Close())
 }
+
+// homeIn returns the home folder as Copilot finds it. On Windows, Git Bash sets a HOME that it ignores.
+func homeIn(getenv func(string) string) string {
+	if runtime.GOOS == "windows" {
+		return getenv("USERPROFILE")
+	}
+	return getenv("HOME")
+}

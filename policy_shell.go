@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -239,6 +240,28 @@ func joinCommand(steps []step, powershell bool) string {
 		}
 	}
 	return strings.Join(parts, " ")
+}
+
+// joinForShell is joinCommand without && and ||, where PowerShell 5 would not know them.
+func joinForShell(steps []step, powershell bool) string {
+	if !powershell {
+		return joinCommand(steps, false)
+	}
+	var statements []string
+	form := "%s"
+	for len(steps) > 0 {
+		last := slices.IndexFunc(steps, func(st step) bool { return st.op != "|" })
+		pipeline, end := slices.Clone(steps[:last+1]), steps[last]
+		pipeline[last].op, pipeline[last].orExit = "", false
+		statement := joinCommand(pipeline, true)
+		if end.orExit {
+			statement += "; if (-not $?) { exit 1 }"
+		}
+		statements = append(statements, fmt.Sprintf(form, statement))
+		form = cmp.Or(map[string]string{"&&": "if ($?) { %s }", "||": "if (-not $?) { %s }"}[end.op], "%s")
+		steps = steps[last+1:]
+	}
+	return strings.Join(statements, "; ")
 }
 
 func quoteWord(word string, powershell bool) string {

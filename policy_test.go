@@ -493,3 +493,8 @@ func FuzzGlob(f *testing.F) {
 		}
 	})
 }
+
+func TestChainsAreSpeltForPowerShell5(t *testing.T) {
+	steps := must(splitCommand("go vet && go test | head || echo no; ls", true))
+	same(t, joinForShell(steps, true), "go vet; if ($?) { go test | head }; if (-not $?) { echo no }; ls")
+}
