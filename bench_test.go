@@ -19,6 +19,7 @@ import (
 
 func benchWorld(b *testing.B) *world {
 	w := realWorld(b).set("LOG_LEVEL=error")
+	delete(w.env, "COPILOT_ACP_SANDBOX")
 	w.binary, w.model.forget = must(plainBinary()), true
 	return w
 }
@@ -41,8 +42,8 @@ func cpuMillis(pid int) (total float64) {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// asker sends a prompt. Its wait ends with the answer.
-type asker func(fresh bool) (wait func())
+// asker sends a prompt, to the default model if model is "". Its wait ends with the answer.
+type asker func(fresh bool, model string) (wait func())
 
 func (w *world) program(words ...string) *exec.Cmd {
 	cmd := exec.Command(words[0], words[1:]...)
@@ -72,8 +73,12 @@ func timeStart(w *world, words []string) (millis, megabytes float64) {
 
 func askBridgeAt(w *world, words ...string) asker {
 	c := w.connect(w.program(words...)).introduce("benchmark")
-	return func(fresh bool) func() {
-		_, answer := c.begin("ask_copilot", object{"prompt": "hi", "freshSession": fresh})
+	return func(fresh bool, model string) func() {
+		args := object{"prompt": "hi", "freshSession": fresh}
+		if model != "" {
+			args["model"] = model
+		}
+		_, answer := c.begin("ask_copilot", args)
 		return func() { wantText(w.t, receive(w.t, answer).text, "done") }
 	}
 }
@@ -83,7 +88,7 @@ func askBridgeAt(w *world, words ...string) asker {
 func askDirectly(w *world) asker {
 	var c *client
 	var persistent string
-	return func(fresh bool) func() {
+	return func(fresh bool, model string) func() {
 		if c == nil {
 			c = w.connect(w.program(resolveShim(w.env["COPILOT_BIN"]), "--acp", "--stdio"))
 			c.request("initialize", object{"protocolVersion": 1, "clientCapabilities": object{}})
@@ -98,6 +103,9 @@ func askDirectly(w *world) asker {
 			if !fresh {
 				persistent = id
 			}
+			if model != "" {
+				c.request("session/set_model", object{"sessionId": id, "modelId": model})
+			}
 			answer := c.request("session/prompt", promptParams(id, "hi"))
 			if fresh {
 				c.send("session/close", object{"sessionId": id})
@@ -110,18 +118,29 @@ func askDirectly(w *world) asker {
 
 // BenchmarkCompare measures this bridge, Copilot driven directly, and the bridge
 // whose command is in BRIDGE_BENCH_PEER. The sides take turns, round by round.
+// Like a user, each keeps its home and temp folder from start to start.
 func BenchmarkCompare(b *testing.B) {
 	const rounds = 7
 	names, sides := []string{"bridge", "floor"}, [][]string{{must(plainBinary())}, nil}
 	if peer := strings.Fields(os.Getenv("BRIDGE_BENCH_PEER")); len(peer) > 0 {
 		names, sides = append(names, "peer"), append(sides, peer)
 	}
-	measures := []string{"start to tools/list, ms", "idle memory, MB", "first call, ms", "later call, ms", "fresh call, ms", "8 at once: all memory, MB", "8 at once: time beyond the model, ms"}
-	samples := make([][7][]float64, len(sides))
-	for range rounds {
+	measures := []string{"start to tools/list, ms", "idle memory, MB", "first call, ms", "later call, ms", "fresh call, ms",
+		"8 at once: all memory, MB", "8 at once: time beyond the model, ms", "fresh call with another model, ms"}
+	samples := make([][8][]float64, len(sides))
+	var worlds []*world
+	for range sides {
+		worlds = append(worlds, benchWorld(b).commit("README.md", "hello"))
+	}
+	for round := range 1 + rounds {
 		for i, command := range sides {
-			record := func(measure int, value float64) { samples[i][measure] = append(samples[i][measure], value) }
-			w := benchWorld(b).commit("README.md", "hello")
+			record := func(measure int, value float64) {
+				if round > 0 { // the first fills the caches
+					samples[i][measure] = append(samples[i][measure], value)
+				}
+			}
+			w := worlds[i]
+			w.model.respond(say("done"))
 			ask := askDirectly(w)
 			if command != nil {
 				for range 9 {
@@ -131,12 +150,16 @@ func BenchmarkCompare(b *testing.B) {
 				}
 				ask = askBridgeAt(w, command...)
 			}
-			record(2, millisOf(func() { ask(false)() }))
+			record(2, millisOf(func() { ask(false, "")() }))
 			for measure, calls := range []int{20, 15} {
 				for range calls {
 					time.Sleep(30 * time.Millisecond) // what a side does after its answer must not fall into the next call
-					record(3+measure, millisOf(func() { ask(measure == 1)() }))
+					record(3+measure, millisOf(func() { ask(measure == 1, "")() }))
 				}
+			}
+			for n := range 3 {
+				time.Sleep(30 * time.Millisecond)
+				record(7, millisOf(func() { ask(true, fmt.Sprint("other-", n))() }))
 			}
 			time.Sleep(time.Second)
 			hold := newGate()
@@ -144,7 +167,7 @@ func BenchmarkCompare(b *testing.B) {
 			var waits []func()
 			beyond := millisOf(func() {
 				for range 8 {
-					waits = append(waits, ask(true))
+					waits = append(waits, ask(true, ""))
 				}
 				for range 8 {
 					receive(b, hold.reached)
@@ -161,7 +184,9 @@ func BenchmarkCompare(b *testing.B) {
 					wait()
 				}
 			}))
-			w.signal("", os.Kill)
+			// Copilot saves its compiled code as it ends, so each side ends as its user would end it.
+			w.signal("", os.Interrupt)
+			eventually(b, "all has ended", func() bool { return len(w.processes()) == 0 })
 		}
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
@@ -205,7 +230,7 @@ func BenchmarkHook(b *testing.B) {
 	guarded, direct := askBridgeAt(w, w.binary), askDirectly(w)
 	turn := func(ask asker) float64 {
 		w.model.script(slices.Repeat([]modelStep{view("a.txt")}, 100)...)
-		return millisOf(func() { ask(true)() }) / 100
+		return millisOf(func() { ask(true, "")() }) / 100
 	}
 	turn(guarded)
 	turn(direct)
@@ -222,6 +247,46 @@ func (w *world) manyFiles(folder string, n int) *world {
 		w.write(fmt.Sprintf("%s/d%d/f%d.txt", folder, i/100, i), fmt.Sprintf("old %d\n", i))
 	}
 	return w
+}
+
+// BenchmarkCommand is what the sandbox adds to a command after a run's first, and
+// what the native Codex program in BRIDGE_BENCH_CODEX adds with its own.
+func BenchmarkCommand(b *testing.B) {
+	for _, files := range []int{10, 100_000} {
+		b.Run(fmt.Sprint(files, "-files"), func(b *testing.B) {
+			w := benchWorld(b).manyFiles("src", files).commit()
+			boxed := w.start()
+			plain := w.set("COPILOT_ACP_SANDBOX=off").start()
+			inTurn := func(c *client) float64 {
+				var gaps []float64
+				last := time.Now()
+				step := after(func() { gaps, last = append(gaps, time.Since(last).Seconds()*1000), time.Now() }, bash("true"))
+				w.model.script(slices.Repeat([]modelStep{step}, 30)...)
+				r := c.want("completed", "ask_copilot", object{"prompt": "go", "freshSession": true})
+				same(b, r.res.Sandbox, new(c == boxed))
+				return median(gaps[2:])
+			}
+			inShell := func(words ...string) float64 {
+				var took []float64
+				for range 15 {
+					took = append(took, millisOf(func() { check(b, w.program(append(words, "bash", "-c", "true")...).Run()) }))
+				}
+				return median(took)
+			}
+			var ours, theirs []float64
+			for b.Loop() {
+				ours = append(ours, inTurn(boxed)-inTurn(plain))
+				if codex := os.Getenv("BRIDGE_BENCH_CODEX"); codex != "" {
+					state := jsonText(codexMeta(w.ws)[codexSandboxKey])
+					theirs = append(theirs, inShell(codex, "sandbox", "--sandbox-state-json", state, "--")-inShell())
+				}
+			}
+			b.ReportMetric(median(ours), "added-ms")
+			if theirs != nil {
+				b.ReportMetric(median(theirs), "codex-added-ms")
+			}
+		})
+	}
 }
 
 // BenchmarkStrategies edits 4 chunks with a model that takes a second for each.
@@ -282,7 +347,7 @@ func BenchmarkTools(b *testing.B) {
 			fmt.Fprint(table, j.name)
 			var undo []float64
 			cpu := cpuMillis(c.cmd.Process.Pid)
-			for i, call := range interfaces {
+			for _, call := range interfaces {
 				var took []float64
 				for range repeats {
 					if j.steps != nil {
@@ -295,46 +360,96 @@ func BenchmarkTools(b *testing.B) {
 						}
 					}))
 					if r.Error != nil || r.Result.IsError {
-						b.Fatalf("%s: %.1000s", j.name, r.raw)
+						w.t.Fatalf("%s: %.1000s", j.name, r.raw)
 					}
-					if strings.Contains(j.tool, "edit") && i < 2 {
-						undo = append(undo, millisOf(func() { wantReply(b, call("copilot_undo", object{"runId": r.res.RunID}), "completed") }))
-					} else if strings.Contains(j.tool, "edit") {
-						w.git("checkout", "-q", ".")
+					if strings.Contains(j.tool, "edit") && j.args["dryRun"] == nil {
+						undo = append(undo, millisOf(func() {
+							wantReply(w.t, call("copilot_undo", object{"runId": r.res.RunID}), "completed")
+						}))
 					}
 				}
 				fmt.Fprintf(table, "\t%.1f", median(took))
 			}
 			fmt.Fprintf(table, "\t%.1f\t%d\n", (cpuMillis(c.cmd.Process.Pid)-cpu)/float64(repeats), peakMemory(c.cmd.Process.Pid)>>20)
 			if undo != nil {
-				fmt.Fprintf(table, "  its undo\t%.1f\t%.1f\t-\t\t\n", median(undo[:repeats]), median(undo[repeats:]))
+				fmt.Fprintf(table, "  its undo\t%.1f\t%.1f\t%.1f\t\t\n",
+					median(undo[:repeats]), median(undo[repeats:2*repeats]), median(undo[2*repeats:]))
 			}
 		}
 		w.signal("--acp", os.Kill)
 	}
 	fresh := func(args object) object { return with(args, object{"freshSession": true}) }
 	ask, test := object{"prompt": "hi"}, with(editOf("a.txt"), object{"testCommand": "make test"})
-	repo := func() *world { return benchWorld(b).write("a.txt", "old\n", "Makefile", "test:\n\t@true\n") }
+	repo := func(b *testing.B) *world {
+		return benchWorld(b).write("a.txt", "old\n", "Makefile", "test:\n\t@true\n")
+	}
 
-	run(repo().commit().write("new.txt", "x\n"), 5, job{"ask", "ask_copilot", ask, nil}, job{"plan", "copilot_plan", ask, nil}, job{"review", "copilot_review", nil, nil},
-		job{"edit", "copilot_edit", editOf("a.txt"), edit}, job{"edit and test", "copilot_edit_and_test", test, edit}, job{"bulk edit", "copilot_bulk_edit", editOf("a.txt"), nil},
-		job{"session list", "copilot_session", nil, nil}, job{"status", "copilot_session_status", nil, nil}, job{"reset", "copilot_reset_session", nil, nil},
-		job{"health", "copilot_health", nil, nil}, job{"version", "copilot_version", nil, nil})
+	dry, command := with(editOf("a.txt"), object{"dryRun": true}), one(bash("ls"))
+	parallel := with(editOf("src/d0/f?.txt"), object{"strategy": strategyParallel, "chunkSize": 3})
+
+	b.Run("small", func(b *testing.B) {
+		run(repo(b).commit().write("new.txt", "x\n"), 5,
+			job{"ask", "ask_copilot", ask, nil},
+			job{"ask, with a command", "ask_copilot", ask, command},
+			job{"plan", "copilot_plan", ask, nil},
+			job{"review", "copilot_review", nil, nil},
+			job{"edit", "copilot_edit", editOf("a.txt"), edit},
+			job{"dry run", "copilot_edit", dry, edit},
+			job{"edit and test", "copilot_edit_and_test", test, edit},
+			job{"session list", "copilot_session", nil, nil},
+			job{"health", "copilot_health", nil, nil})
+	})
 	for _, scale := range []int{1, 10} {
-		label := func(format string, n int) string { return fmt.Sprintf(format, n*scale) }
-		w := repo().manyFiles("src", 10_000*scale).commit().write("new.txt", "x\n")
-		fmt.Fprintf(table, "%s\t%.1f\t\t\t\t\n", label("git status itself, %d files", 10_000), min(millisOf(func() { w.git("status") }), millisOf(func() { w.git("status") })))
-		run(w, 3, job{label("edit, %d files", 10_000), "copilot_edit", editOf("a.txt"), edit}, job{label("edit and test, %d files", 10_000), "copilot_edit_and_test", test, edit},
-			job{label("review, %d files", 10_000), "copilot_review", nil, nil})
-		run(w, 1, job{label("parallel_worktrees, %d files", 10_000), "copilot_bulk_edit", with(editOf("src/d0/f?.txt"), object{"strategy": strategyParallel, "chunkSize": 3}), nil})
-
-		w = repo().manyFiles("src", 100*scale).commit()
-		run(w, 1, job{label("bulk edit of %d files", 100), "copilot_bulk_edit", with(editOf("src"), object{"strategy": strategyChunked}), nil},
-			job{label("turn of %d tool calls", 100), "ask_copilot", fresh(ask), func() []modelStep { return viewMany(100 * scale) }})
-		for i := range 100 * scale {
-			w.write(fmt.Sprintf("src/d%d/f%d.txt", i/100, i), strings.Repeat("a changed line of 25 bytes\n", 200))
+		large := func(name string, n int, measure func(w *world, n int)) {
+			b.Run(fmt.Sprint(name, "-", n*scale), func(b *testing.B) {
+				fmt.Fprintf(table, "%d %s\t\t\t\t\t\n", n*scale, name)
+				measure(repo(b), n*scale)
+			})
 		}
-		run(w, 3, job{label("review of a %d KB diff", 500), "copilot_review", fresh(nil), nil})
-		run(w, 1, job{label("answer of %d MB", 2), "ask_copilot", fresh(ask), one(say(strings.Repeat("twenty bytes of text", 100_000*scale)))})
+		large("files", 10_000, func(w *world, n int) {
+			run(w.manyFiles("src", n).commit().write("new.txt", "x\n"), 3,
+				job{"edit", "copilot_edit", editOf("a.txt"), edit},
+				job{"edit and test", "copilot_edit_and_test", test, edit},
+				job{"review", "copilot_review", nil, nil})
+			run(w, 1, job{"dry run", "copilot_edit", dry, edit}, job{"parallel_worktrees", "copilot_bulk_edit", parallel, nil})
+		})
+		large("dependencies", 30_000, func(w *world, n int) {
+			run(w.manyFiles("node_modules", n).commit(".gitignore", "node_modules\n"), 3,
+				job{"ask, with a command", "ask_copilot", ask, command},
+				job{"ask, with a search", "ask_copilot", ask, one(grep("old"))})
+		})
+		large("written", 1_000, func(w *world, n int) {
+			write := bash(fmt.Sprintf("mkdir out; cd out; seq %d | split -l 1 -a 4", n))
+			run(w.commit(), 1, job{"edit by a command", "copilot_edit", editOf("out"), one(write)})
+		})
+		large("runs", 1_000, func(w *world, n int) {
+			w.commit().storeRuns(n)
+			run(w, 5, job{"edit", "copilot_edit", editOf("a.txt"), edit}, job{"session list", "copilot_session", nil, nil})
+		})
+		large("changed", 100, func(w *world, n int) {
+			chunked := with(editOf("src"), object{"strategy": strategyChunked})
+			run(w.manyFiles("src", n).commit(), 1, job{"bulk edit", "copilot_bulk_edit", chunked, nil})
+			for i := range n {
+				w.write(fmt.Sprintf("src/d%d/f%d.txt", i/100, i), strings.Repeat("a changed line of 25 bytes\n", 190))
+			}
+			run(w, 3, job{"review, 5 KB each", "copilot_review", fresh(object{"maxParts": 32}), nil})
+		})
+		large("calls", 100, func(w *world, n int) {
+			run(w, 1, job{"one turn", "ask_copilot", fresh(ask), func() []modelStep { return viewMany(n) }})
+		})
+		large("megabytes", 2, func(w *world, n int) {
+			run(w, 1, job{"one answer", "ask_copilot", fresh(ask), one(say(strings.Repeat("twenty bytes of text", 50_000*n)))})
+		})
+	}
+}
+
+// storeRuns fills the store with copies of one real run.
+func (w *world) storeRuns(n int) {
+	c := w.start()
+	id := c.ask(create("stored.txt", "x")).res.RunID
+	c.stop()
+	dir := must(filepath.Glob(w.dir + "/home/.local/state/" + programName + "/*/" + id))[0]
+	for range n {
+		check(w.t, os.CopyFS(filepath.Join(dir, "..", newRunID(time.Now())), os.DirFS(dir)))
 	}
 }
