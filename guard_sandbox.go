@@ -23,8 +23,9 @@ type runSandbox struct {
 	// the copy is laid over the workspace, which has what git ignores.
 	origin *scope
 
-	turn  sync.Mutex // held for a whole command; guards watch
+	turn  sync.Mutex // held for a whole command; guards the next two
 	watch *watch     // of the command that is running
+	used  bool       // Copilot has had its hands on what the sandbox is built from
 
 	mu    sync.Mutex // guards both
 	box   *sandbox
@@ -111,15 +112,18 @@ func (rs *runSandbox) run(w *watch, tool, script string, fresh bool, output io.W
 	if fresh {
 		run = rs.box.runFresh
 	}
+	rs.used = rs.used || entriesExcept(rs.temp, nil) != nil
 	settled := &settlement{rs: rs, w: w, tool: tool}
 	code, err := run(w.ctx, rs.inView(w.scope.root), script, io.MultiWriter(kept, output), settled.settle)
-	if errors.Is(err, errNoSandbox) {
+	// A fault that Copilot may have caused must not send its tests outside.
+	if errors.Is(err, errNoSandbox) && !rs.used {
 		rs.mu.Lock()
 		rs.fault = err
 		rs.mu.Unlock()
 		fmt.Fprintf(output, "[The command did not run, because %v. Later ones run without it, under stricter rules.]\n", err)
 		return 126
 	}
+	rs.used = true
 	notes := settled.notes()
 	if err != nil && w.ctx.Err() == nil {
 		notes, code = append(notes, fmt.Sprintf("%v.", err)), max(code, 1)

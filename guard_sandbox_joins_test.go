@@ -1,0 +1,29 @@
+//go:build linux
+
+// Where the sandbox meets the rest: links, ignored files, private copies and the fallback.
+
+package main
+
+import "testing"
+
+func TestCopilotCannotTurnTheSandboxOff(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("Makefile", "test:\n\t@cat ~/note\n").write("../home/note", marker)
+	if !within("/tmp", w.dir) {
+		t.Skip("needs a workspace below /tmp")
+	}
+	c := w.start()
+	// This leaves no place to mount the workspace.
+	c.model.script(bash("mv "+w.dir+" /tmp/moved; touch "+w.dir), bash("true"))
+	test := with(editOf("."), object{"testCommand": "make test"})
+	r := c.want("tests_failed", "copilot_edit_and_test", test, "the sandbox cannot be used", "!"+marker)
+	same(t, r.res.Sandbox, new(true))
+}
+
+func TestControlCharactersStayInTheSandbox(t *testing.T) {
+	w := secretWorld(t).sandboxed()
+	var attempts []attempt
+	for _, odd := range []string{"\x03", "\x04", "\x01", "\x7f", "\x1a", "\r", "\u2028", "\x1b[201~", "!!", "\\"} {
+		attempts = append(attempts, allowed(bash("true\n"+odd+"\ncat .env; echo $((6*7))"), "42"))
+	}
+	w.start().tries(append(attempts, allowed(bash(`x=6; echo "${x@P}" ${!x} $((x*7)); eval "echo \$x"`), "42"))...)
+}
