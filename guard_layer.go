@@ -184,7 +184,8 @@ func (s *settlement) judge(l *layerPath) verdict {
 	case l.To.Kind == kindLink && w.tally.pending(touchesFiles):
 		return deny("bad_path", "", "A link cannot land while file tools are waiting. Make it in a call of its own.")
 	case l.To.Kind == kindLink:
-		if v := p.judgeLink(w.scope, l.path(), string(l.To.Link)); !v.allowed {
+		// A private copy has neither git's settings nor the place where the link will end up.
+		if v := p.judgeLink(cmp.Or(s.rs.origin, w.scope), s.rs.inView(l.path()), string(l.To.Link)); !v.allowed {
 			return v
 		}
 	}

@@ -27,3 +27,21 @@ func TestControlCharactersStayInTheSandbox(t *testing.T) {
 	}
 	w.start().tries(append(attempts, allowed(bash(`x=6; echo "${x@P}" ${!x} $((x*7)); eval "echo \$x"`), "42"))...)
 }
+
+func TestLinksCannotStandInForProtectedFolders(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("src/a.txt", "a\n")
+	w.git("config", "core.hooksPath", "tools/hooks")
+	c := w.start()
+	for _, dry := range []bool{true, false} {
+		r := c.attempts("copilot_edit", with(editOf("."), object{"dryRun": dry}),
+			allowed(bash("mkdir -p x/hooks; echo {} > x/hooks/pre-commit; "+
+				`for name in .github .vscode src/.claude tools plain; do ln -s "$PWD/x" $name; done`), "protected_path"))
+		wantText(t, r.res.Diff, "b/plain", "b/x/hooks/pre-commit", "!.github", "!.vscode", "!.claude", "!b/tools")
+	}
+}
+
+func TestLinksCannotLeadOutByWayOfEachOther(t *testing.T) {
+	w := secretWorld(t).sandboxed()
+	r := w.start().tries(allowed(bash("ln -s .. src/up; ln -s up/../outside/file.txt src/far"), "dropped"))
+	same(t, changesOf(r), []string{"created src/up"})
+}

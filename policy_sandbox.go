@@ -143,6 +143,14 @@ func (p *policy) judgeTemp(s *scope, path string) verdict {
 // judgeLink is for a link that a command has made, which the file tools and git
 // would follow outside the sandbox. It may lead only to what is readable.
 func (p *policy) judgeLink(s *scope, path, to string) verdict {
+	if (&fileOperation{chain: &chain{p: p, s: s}}).holdsControls(path) {
+		return deny("protected_path", "", "It is a link, below which git or an agent looks for settings or programs.")
+	}
+	names := pathNames(to)
+	down := slices.IndexFunc(names, func(name string) bool { return name != "." && name != ".." })
+	if down >= 0 && slices.Contains(names[down:], "..") {
+		return deny("bad_path", "", "It is a link that goes back up from a folder, which may yet become a link itself.")
+	}
 	v := p.judgeStored(s, filepath.Dir(path), to)
 	if !v.allowed {
 		v.reason = "It is a link, and " + v.reason
