@@ -51,7 +51,13 @@ func (rs *runSandbox) open(cfg *config, s *scope) error {
 	if rs.origin != nil {
 		view.top, view.over = topOf(rs.origin), topOf(s)
 	}
-	for _, dir := range slices.Concat(s.extraDirs, s.loaded, p.sandboxPaths, []string{s.tempDir}) {
+	closed := func(dir string) bool { return s.host.access(dir) == accessNone }
+	if closed(view.top) {
+		rs.fault = fmt.Errorf("the calling Codex may not read %q", view.top)
+		return rs.fault
+	}
+	given := slices.DeleteFunc(slices.Concat(s.extraDirs, s.loaded), closed)
+	for _, dir := range slices.Concat(given, p.sandboxPaths, []string{s.tempDir}) {
 		if isFolder(dir) == nil && !p.isBroad(dir) && !within(topOf(s), dir) {
 			view.readable = append(view.readable, dir)
 		}

@@ -45,3 +45,16 @@ func TestLinksCannotLeadOutByWayOfEachOther(t *testing.T) {
 	r := w.start().tries(allowed(bash("ln -s .. src/up; ln -s up/../outside/file.txt src/far"), "dropped"))
 	same(t, changesOf(r), []string{"created src/up"})
 }
+
+func TestCommandsReadNoMoreThanCodex(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("app/a.txt", "ordinary", "other/b.txt", marker, "../added/b.txt", marker)
+	c := w.set("COPILOT_ACP_ADDITIONAL_DIRS=" + w.dir + "/added").start()
+	c.meta = codexMeta(w.path("app"))
+	files := c.meta[codexSandboxKey].(object)["permissionProfile"].(object)["file_system"].(object)
+	files["entries"] = files["entries"].([]object)[1:] // it reads nothing but its own folder
+	look := allowed(bash("cat a.txt ../other/b.txt ../../added/b.txt"), "ordinary")
+	c.tries(denied("outside_workspace", view("../other/b.txt")), look)
+	c.attempts("copilot_edit", with(editOf("."), object{"dryRun": true}), look)
+	c.attempts("copilot_plan", object{"prompt": "go", "workspaceRoot": w.path("other")},
+		denied("outside_workspace", bash("cat b.txt")))
+}

@@ -90,7 +90,8 @@ type scope struct {
 func (p *policy) limit(s *scope, host *hostLimits, managed managedRules) {
 	s.host, s.managed, s.links = host, managed, &linkMemo{found: map[string]findings{}}
 	top := repoTop(s.root)
-	if !s.confined && !p.isBroad(top) && (p.allowedRoots == nil || withinAny(p.allowedRoots, top)) {
+	open := host.access(top) != accessNone && (p.allowedRoots == nil || withinAny(p.allowedRoots, top))
+	if !s.confined && !p.isBroad(top) && open {
 		s.repository = top
 	}
 	outer := p.outerSecrets(s)
