@@ -250,7 +250,8 @@ func (rs *runSandbox) ignoredFolders(folders []layerChange) func(path string) bo
 		names = append(names, c.path+"/")
 		rules := filepath.Join(c.source, ".gitignore")
 		if info, err := os.Lstat(rules); err == nil && info.Mode().IsRegular() && !exists(c.path) {
-			selfIgnoring[c.path] = slices.Contains(strings.Fields(smallFile(rules)), "*")
+			text := "\n" + smallFile(rules) + "\n"
+			selfIgnoring[c.path] = strings.Contains(text, "\n*\n") && !strings.Contains(text, "\n!")
 		}
 	}
 	staying := rs.staying(names)

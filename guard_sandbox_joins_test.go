@@ -58,3 +58,10 @@ func TestCommandsReadNoMoreThanCodex(t *testing.T) {
 	c.attempts("copilot_plan", object{"prompt": "go", "workspaceRoot": w.path("other")},
 		denied("outside_workspace", bash("cat b.txt")))
 }
+
+func TestAFolderThatIgnoresOnlySomeOfItselfLands(t *testing.T) {
+	w := realWorld(t).sandboxed().commit()
+	r := w.start().tries(allowed(bash(`mkdir logs cache; printf '*\n!.gitignore\n' > logs/.gitignore; ` +
+		`printf '# Made by a tool\n*\n' > cache/.gitignore`)))
+	same(t, changesOf(r), []string{"created logs/.gitignore"})
+}
