@@ -254,10 +254,14 @@ func (rs *runSandbox) ignoredFolders(folders []layerChange) func(path string) bo
 			selfIgnoring[c.path] = strings.Contains(text, "\n*\n") && !strings.Contains(text, "\n!")
 		}
 	}
-	staying := rs.staying(names)
+	staying, holdsOwn := rs.staying(names), map[string]bool{}
+	for _, c := range rs.watch.record.changes() {
+		markAbove(holdsOwn, rs.inView(c.path()))
+	}
 	return func(path string) bool {
 		named := func(t target) bool { return within(rs.inScope(path), t.base) }
-		return (selfIgnoring[path] || staying(path)) && !slices.ContainsFunc(rs.watch.scope.targets, named)
+		ignored := selfIgnoring[path] || staying(path)
+		return ignored && !holdsOwn[path] && !slices.ContainsFunc(rs.watch.scope.targets, named)
 	}
 }
 
@@ -274,6 +278,11 @@ func (rs *runSandbox) staying(names []string) func(path string) bool {
 		}
 	}
 	ignored := ignoredByGit(w.ctx, w.git, names)
+	for _, c := range w.record.changes() { // what is in the diff must follow the commands
+		if !slices.ContainsFunc(w.scope.targets, func(t target) bool { return !t.file && t.base == c.path() }) {
+			delete(ignored, rs.inView(c.path()))
+		}
+	}
 	return func(path string) bool {
 		return ignored[path] && !slices.ContainsFunc(w.scope.targets, func(t target) bool {
 			return t.covers(rs.inScope(path)) && (t.file || ignored[rs.inView(t.base)])

@@ -65,3 +65,12 @@ func TestAFolderThatIgnoresOnlySomeOfItselfLands(t *testing.T) {
 		`printf '# Made by a tool\n*\n' > cache/.gitignore`)))
 	same(t, changesOf(r), []string{"created logs/.gitignore"})
 }
+
+func TestCommandsChangeTheRunsOwnIgnoredFiles(t *testing.T) {
+	w := realWorld(t).sandboxed().commit(".gitignore", "scratch/\n*.log\n")
+	r := w.start().attempts("copilot_edit", editOf("."),
+		allowed(create("scratch/try.sh", "x")), allowed(create("a.log", "old\n")),
+		allowed(bash("rm -r scratch; sed -i s/old/new/ a.log")), allowed(view("a.log"), "new"))
+	same(t, changesOf(r), []string{"created a.log"})
+	same(t, exists(w.path("scratch")), false)
+}
