@@ -44,7 +44,9 @@ func (s *settlement) settle(changes []layerChange) (keep func(path string) bool)
 	for _, c := range changes {
 		names = append(names, c.path+folderMark(c.mode.IsDir()))
 	}
-	keep = s.rs.staying(names)
+	staying := s.rs.staying(names)
+	moved := s.movedOutOfSight(changes, staying)
+	keep = func(path string) bool { return staying(path) && !moved[path] }
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.catchUpLocked()
@@ -65,6 +67,34 @@ func (s *settlement) settle(changes []layerChange) (keep func(path string) bool)
 		}
 	}
 	return keep
+}
+
+// movedOutOfSight picks the files that would stay in the layer, and so end with
+// the run, although they hold what is about to be deleted.
+func (s *settlement) movedOutOfSight(changes []layerChange, staying func(string) bool) map[string]bool {
+	moved, gone := map[string]bool{}, map[string]bool{}
+	for _, c := range changes {
+		if c.kind == layerDeleted && !staying(c.path) {
+			state, _, _ := observe(s.rs.inScope(c.path))
+			gone[identityOf(state)] = true
+		}
+	}
+	delete(gone, "")
+	for _, c := range changes {
+		if len(gone) > 0 && c.source != "" && staying(c.path) {
+			state, _, _ := observe(c.source)
+			moved[c.path] = gone[identityOf(state)]
+		}
+	}
+	return moved
+}
+
+// identityOf is what a move is known by. An empty file is like any other, and has none.
+func identityOf(s fileState) string {
+	if s.Sum == fileOf(0, nil).Sum {
+		return ""
+	}
+	return s.Sum + string(s.Link)
 }
 
 func folderMark(folder bool) string {
@@ -104,7 +134,7 @@ func (s *settlement) read(changes []layerChange) []layerPath {
 			l.To = fileState{Kind: kindLink, Link: rawText(c.link)}
 		case l.To.Kind == kindFolder:
 			l.To.Mode |= 0o700
-		case l.refusal == "":
+		case c.source != "": // also of a refused one, which may be half of a move
 			data, err := readLimited(c.source, maxSavedFile)
 			l.To, s.sources[path] = fileOf(l.To.Mode, data), c.source
 			if err != nil {
@@ -136,12 +166,12 @@ func (s *settlement) choose(paths []layerPath, holdsKept map[string]bool) []chan
 			files = append(files, l.change)
 		} else {
 			s.drop(l.change, v)
-			lost[l.To.Sum] = l.To.Sum != "" && l.To.Sum != fileOf(0, nil).Sum // an empty file is like any other
+			lost[identityOf(l.To)] = identityOf(l.To) != ""
 			markAbove(holdsDropped, l.path())
 		}
 	}
 	files = slices.DeleteFunc(files, func(c change) bool {
-		halfMoved := c.To.Kind == "" && lost[c.From.Sum]
+		halfMoved := c.To.Kind == "" && lost[identityOf(c.From)]
 		if halfMoved {
 			s.drop(c, deny("outside_targets", "add its new place to targetPaths", "It was moved to where it cannot land."))
 		} else {

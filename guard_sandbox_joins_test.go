@@ -74,3 +74,12 @@ func TestCommandsChangeTheRunsOwnIgnoredFiles(t *testing.T) {
 	same(t, changesOf(r), []string{"created a.log"})
 	same(t, exists(w.path("scratch")), false)
 }
+
+func TestAMoveLosesNoFile(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("data/case.log", "case\n", "a.txt", "a\n", "b.txt", "b\n", "link", "-> b.txt",
+		".env", marker).commit(".gitignore", "*.log\n")
+	r := w.start().attempts("copilot_edit", editOf("data", "moved", "a.txt", "link"),
+		allowed(bash("mv data moved")), allowed(bash("mv a.txt .env"), "dropped"),
+		allowed(bash("mv link other"), "dropped"))
+	same(t, changesOf(r), []string{"deleted data/case.log", "created moved/case.log"})
+}

@@ -246,7 +246,7 @@ func TestWhatLandsEqualsAPlainCopy(t *testing.T) {
 			w := realWorld(t).sandboxed()
 			random := rand.New(rand.NewPCG(seed, 1))
 			script := func() string {
-				beside := strings.ReplaceAll(randomOperations(random), "echo $n", "echo out$n")
+				beside := strings.NewReplacer("echo $n", "echo out$n", "/$n", "/out$n").Replace(randomOperations(random))
 				return fmt.Sprintf("(cd in\n%s); (cd out\n%s); true", randomOperations(random), beside)
 			}
 			outside := func(dir, script string) {
