@@ -136,7 +136,7 @@ func (s *settlement) read(changes []layerChange) []layerPath {
 			l.To.Mode |= 0o700
 		case c.source != "": // also of a refused one, which may be half of a move
 			data, err := readLimited(c.source, maxSavedFile)
-			l.To, s.sources[path] = fileOf(l.To.Mode, data), c.source
+			l.To, s.sources[path] = fileOf(l.To.Mode|0o400, data), c.source // an undo has to read it
 			if err != nil {
 				l.refusal = layerTooLarge
 			}

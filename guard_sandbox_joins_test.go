@@ -4,7 +4,10 @@
 
 package main
 
-import "testing"
+import (
+	"os"
+	"testing"
+)
 
 func TestCopilotCannotTurnTheSandboxOff(t *testing.T) {
 	w := realWorld(t).sandboxed().commit("Makefile", "test:\n\t@cat ~/note\n").write("../home/note", marker)
@@ -82,4 +85,13 @@ func TestAMoveLosesNoFile(t *testing.T) {
 		allowed(bash("mv data moved")), allowed(bash("mv a.txt .env"), "dropped"),
 		allowed(bash("mv link other"), "dropped"))
 	same(t, changesOf(r), []string{"deleted data/case.log", "created moved/case.log"})
+}
+
+func TestAnUnreadableFileCanBeUndone(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("a.txt", "a\n")
+	before, c := tree(w.ws), w.start()
+	r := c.tries(allowed(bash("echo b > a.txt; chmod 0 a.txt")))
+	same(t, must(os.Stat(w.path("a.txt"))).Mode(), 0o400)
+	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
+	same(t, tree(w.ws), before)
 }
