@@ -40,6 +40,10 @@ func (l layerPath) isFolder() bool { return !l.From.isContent() && !l.To.isConte
 
 func (s *settlement) settle(changes []layerChange) (keep func(path string) bool) {
 	w := s.w
+	for _, dir := range s.rs.box.discardWrites(w.scope.extraDirs) {
+		s.dropped = append(s.dropped, fmt.Sprintf("all in %q (commands only read additional folders)", dir))
+		w.notice("What a command wrote in the additional folder %q was dropped.", dir)
+	}
 	var names []string
 	for _, c := range changes {
 		names = append(names, c.path+folderMark(c.mode.IsDir()))
@@ -248,7 +252,7 @@ func (s *settlement) landingOf(changes []change) landing {
 
 func (s *settlement) drop(c change, v verdict) {
 	a := action{actWrite, c.path()}
-	if len(s.dropped) == maxDroppedNamed {
+	if len(s.dropped) >= maxDroppedNamed {
 		s.w.guard.audit(s.w.runID, "bridge", s.tool, a, v)
 		s.more++
 		return

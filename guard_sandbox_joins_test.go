@@ -95,3 +95,11 @@ func TestAnUnreadableFileCanBeUndone(t *testing.T) {
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 	same(t, tree(w.ws), before)
 }
+
+func TestWritesToAdditionalFoldersAreNotLostInSilence(t *testing.T) {
+	w := realWorld(t).sandboxed().commit().write("../added/a.txt", "old\n")
+	w.set("COPILOT_ACP_ADDITIONAL_DIRS=" + w.dir + "/added")
+	r := w.start().tries(allowed(bash("echo new > ../added/a.txt"), "dropped"),
+		allowed(bash("cat ../added/a.txt"), "old", "!dropped"))
+	wantText(t, jsonText(r.res.Notices), "/added")
+}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -84,6 +85,20 @@ func (s *sandbox) emptyCaches() {
 	removeTree(filepath.Join(s.dir, "caches"))
 	removeTree(filepath.Join(s.dir, "home"))
 	s.folders.furnishHome(filepath.Join(s.dir, "home"))
+}
+
+// discardWrites forgets what commands have written to the readable folders that
+// hold dirs, and returns those that had any. It is for a settleFunc.
+func (s *sandbox) discardWrites(dirs []string) (written []string) {
+	for _, given := range s.folders.given[1:] {
+		upper := filepath.Join(s.dir, "caches", s.nameFor(given))
+		holds := func(dir string) bool { return within(given, dir) && !within(s.view.top, dir) }
+		if slices.ContainsFunc(dirs, holds) && entriesExcept(upper, nil) != nil {
+			removeTree(upper)
+			written = append(written, given)
+		}
+	}
+	return written
 }
 
 // removeTree is os.RemoveAll for what a command has made: folders that nobody
