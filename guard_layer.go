@@ -223,10 +223,13 @@ func (s *settlement) judge(l *layerPath) verdict {
 			return v
 		}
 	}
+	if s.rs.origin != nil && l.From.isContent() && !exists(l.path()) {
+		s.completeCopy(l)
+	}
 	now, _, err := observe(l.path())
 	info, _ := os.Lstat(l.path())
 	stale := now.Kind != l.From.Kind || now.isContent() && !changeTime(info).Equal(changeTime(l.old))
-	if s.rs.origin != nil && now.Kind == "" { // a private copy lacks what git ignores
+	if s.rs.origin != nil && now.Kind == "" && l.From.Kind == kindFolder { // the copy need not have it
 		stale = false
 	}
 	if err != nil || stale {
@@ -234,6 +237,17 @@ func (s *settlement) judge(l *layerPath) verdict {
 	}
 	l.From = now
 	return v
+}
+
+// completeCopy fetches a file that a private copy lacks, as one in a submodule or
+// one that git ignores. Without it, a change would read as a creation.
+func (s *settlement) completeCopy(l *layerPath) {
+	original := s.rs.inView(l.path())
+	if behindLink(original) || behindLink(l.path()) {
+		l.From = fileState{}
+	} else if os.MkdirAll(filepath.Dir(l.path()), 0o777) == nil && copyFile(original, l.path(), l.old.Mode()) == nil {
+		l.old = layerFileAt(l.path()).info
+	}
 }
 
 func (s *settlement) landingOf(changes []change) landing {

@@ -103,3 +103,12 @@ func TestWritesToAdditionalFoldersAreNotLostInSilence(t *testing.T) {
 		allowed(bash("cat ../added/a.txt"), "old", "!dropped"))
 	wantText(t, jsonText(r.res.Notices), "/added")
 }
+
+func TestADryRunChangesWhatItsCopyLacks(t *testing.T) {
+	w := realWorld(t).sandboxed().commit(".gitignore", "gen/\n").write("gen/a.txt", "old\n", "gen/b.txt", "b\n")
+	c := w.start()
+	r := c.attempts("copilot_edit", with(editOf("gen"), object{"dryRun": true}),
+		allowed(bash("sed -i s/old/new/ gen/a.txt; rm gen/b.txt")), allowed(bash("ls gen"), "!b.txt"))
+	c.want("completed", "copilot_apply", object{"runId": r.res.RunID})
+	same(t, []string{w.read("gen/a.txt"), w.read("gen/b.txt")}, []string{"new\n", "<none>"})
+}
