@@ -101,6 +101,18 @@ func (rs *runSandbox) inView(path string) string {
 	return filepath.Join(topOf(rs.origin), relative(topOf(rs.watch.scope), path))
 }
 
+// readFromCopy aims reads at the private copy, since commands print its files
+// under the workspace's path. It is for the hook, which can rewrite a tool's paths.
+func (w *watch) readFromCopy(actions []action) {
+	origin, s := w.box.origin, w.scope
+	for i, a := range actions {
+		meant := origin != nil && a.kind == actRead && within(topOf(origin), a.target)
+		if meant && !within(s.privateDir, a.target) && !w.guard.cfg.policy.inScope(s, a.target) {
+			actions[i].target = filepath.Join(topOf(s), relative(topOf(origin), a.target))
+		}
+	}
+}
+
 // run runs one command, and lands what it may. fresh starts it on an empty layer.
 func (rs *runSandbox) run(w *watch, tool, script string, fresh bool, output io.Writer) (exitCode int) {
 	rs.turn.Lock()

@@ -112,3 +112,12 @@ func TestADryRunChangesWhatItsCopyLacks(t *testing.T) {
 	c.want("completed", "copilot_apply", object{"runId": r.res.RunID})
 	same(t, []string{w.read("gen/a.txt"), w.read("gen/b.txt")}, []string{"new\n", "<none>"})
 }
+
+// Commands see the copy at the workspace's own path, and so print that.
+func TestADryRunReadsThePathsThatCommandsPrint(t *testing.T) {
+	w := secretWorld(t).sandboxed()
+	w.start().attempts("copilot_edit", with(editOf("src"), object{"dryRun": true}),
+		allowed(bash("echo new > src/app.txt; realpath src/app.txt"), w.path("src/app.txt")),
+		allowed(view(w.path("src/app.txt")), "new"), denied("secret_path", view(w.path(".env"))),
+		denied("outside_workspace", create(w.path("src/b.txt"), "x")))
+}
