@@ -121,3 +121,14 @@ func TestADryRunReadsThePathsThatCommandsPrint(t *testing.T) {
 		allowed(view(w.path("src/app.txt")), "new"), denied("secret_path", view(w.path(".env"))),
 		denied("outside_workspace", create(w.path("src/b.txt"), "x")))
 }
+
+func TestACopyHidesTheHistoryOfEverySecret(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("a.txt", "ordinary", "private/notes.txt", marker, "conf/real", marker)
+	c := w.start()
+	w.write(".env", "-> conf/real")
+	c.meta = codexMeta(w.ws, w.path("private"), "deny")
+	c.attempts("copilot_edit", with(editOf("a.txt"), object{"dryRun": true}),
+		allowed(bash("git log -p; git diff; cat private/*"), "ordinary"),
+		denied("secret_path", bash("git show HEAD:private/notes.txt")),
+		denied("secret_path", bash("git show HEAD:conf/real")))
+}

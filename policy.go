@@ -71,6 +71,8 @@ type scope struct {
 	noTools    bool
 	confined   bool // root is a private copy, and nothing else is writable
 
+	copiedSecrets []secretRule // the workspace's own, as they read in its private copy
+
 	// sandboxFault says why the sandbox does not work here. The first answer takes a self-test.
 	sandboxFault func() error
 	sandboxTemp  string // the commands' /tmp
@@ -101,6 +103,9 @@ func (p *policy) limit(s *scope, host *hostLimits, managed managedRules) {
 		set, _ = p.secretSets.LoadOrStore(key, &secretSet{rules: append(p.secretRules(), outer...)})
 	}
 	s.secrets = set.(*secretSet)
+	if s.copiedSecrets != nil {
+		s.secrets = &secretSet{rules: slices.Concat(s.secrets.rules, s.copiedSecrets)}
+	}
 }
 
 type actionKind int

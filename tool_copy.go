@@ -75,6 +75,7 @@ func inCopy(ctx context.Context, k *task, work func(*workCopy) error) error {
 	if s.repository != "" {
 		s.repository = copyTop
 	}
+	s.copiedSecrets = k.cfg.policy.secretsInCopy(k.scope, top, copyTop)
 	k.cfg.policy.limit(&s, s.host, s.managed)
 	scratch := &store{dir: filepath.Join(folder, "record")}
 	copied.scope, copied.box = &s, newRunSandbox(&s, k.scope)
@@ -85,6 +86,31 @@ func inCopy(ctx context.Context, k *task, work func(*workCopy) error) error {
 	}
 	defer copied.record.discard()
 	return work(&workCopy{&copied, k})
+}
+
+// secretsInCopy carries over what is secret by where the workspace lies, or as
+// the end of a link. The copy lacks those files, but its history has them.
+func (p *policy) secretsInCopy(s *scope, top, copyTop string) (rules []secretRule) {
+	add := func(rule *secretRule, rest string) {
+		rules = append(rules, newSecretRule(rule.pattern, literalGlob(copyTop)+"/"+rest, rule.remedy))
+	}
+	for _, rule := range s.secrets.rules {
+		for i := 1; i < len(rule.names); i++ {
+			if matchWhole(append([]string{"**"}, rule.names[:i]...), foldedNames(top)) {
+				from := i
+				if rule.names[i-1] == "**" {
+					from--
+				}
+				add(&rule, strings.Join(rule.names[from:], "/"))
+			}
+		}
+	}
+	for _, link := range p.secretLinks(s, top) {
+		if within(top, link.to) && link.to != top {
+			add(link.rule, literalGlob(relative(top, link.to)))
+		}
+	}
+	return rules
 }
 
 // propose puts the copy's changes to the files that keep names on the run's record.
