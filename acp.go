@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 )
@@ -26,7 +25,10 @@ type acpSession struct {
 	Models struct {
 		Current   string `json:"currentModelId"`
 		Available []struct {
-			ID string `json:"modelId"`
+			ID   string `json:"modelId"`
+			Meta struct {
+				Cost string `json:"copilotUsage"`
+			} `json:"_meta"`
 		} `json:"availableModels"`
 	} `json:"models"`
 }
@@ -52,17 +54,6 @@ func (s *acpSession) option(id string) (current string, choices []string) {
 		}
 	}
 	return current, choices
-}
-
-// models returns the session's model and those on offer, where Copilot tells.
-func (s *acpSession) models() (current string, available []string) {
-	current, available = s.option("model")
-	for _, model := range s.Models.Available {
-		if !slices.Contains(available, model.ID) {
-			available = append(available, model.ID)
-		}
-	}
-	return cmp.Or(s.Models.Current, current), available
 }
 
 // open loads the session id, or makes a new one if id is empty.
@@ -146,7 +137,12 @@ func (a *acpAgent) selectAgent(ctx context.Context, s *acpSession, name string) 
 }
 
 func (a *acpAgent) setOption(ctx context.Context, s *acpSession, id, value string) error {
-	return a.call(ctx, "session/set_config_option", object{"sessionId": s.ID, "configId": id, "value": value}, s)
+	var reply acpSession
+	err := a.call(ctx, "session/set_config_option", object{"sessionId": s.ID, "configId": id, "value": value}, &reply)
+	if reply.Options != nil {
+		s.Options = reply.Options
+	}
+	return err
 }
 
 // setMode takes a mode's id, or the short name at the end of that URL.

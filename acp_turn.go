@@ -8,6 +8,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"math"
 	"strings"
 )
 
@@ -70,7 +71,10 @@ type acpEventData struct {
 	CacheReadTokens  float64 `json:"cacheReadTokens"`
 	CacheWriteTokens float64 `json:"cacheWriteTokens"`
 	Cost             float64 `json:"cost"`
-	Request          struct {
+	Bill             struct {
+		NanoCredits float64 `json:"totalNanoAiu"`
+	} `json:"copilotUsage"`
+	Request struct {
 		ID      string `json:"toolCallId"`
 		Managed bool   `json:"managedApprovalRequired"`
 	} `json:"permissionRequest"`
@@ -108,7 +112,8 @@ type usage struct {
 	CachedReadTokens  int     `json:"cachedReadTokens"`
 	CachedWriteTokens int     `json:"cachedWriteTokens"`
 	ModelCalls        int     `json:"modelCalls"`
-	Cost              float64 `json:"cost"`
+	Cost              float64 `json:"cost"` // the sum of the models' multipliers
+	AICredits         float64 `json:"aiCredits,omitempty"`
 }
 
 func (u *usage) add(v usage) {
@@ -119,6 +124,7 @@ func (u *usage) add(v usage) {
 	u.CachedWriteTokens += v.CachedWriteTokens
 	u.ModelCalls += v.ModelCalls
 	u.Cost += v.Cost
+	u.AICredits = math.Round((u.AICredits+v.AICredits)*1e9) / 1e9 // the bill is in billionths
 }
 
 // acpTurn is what one prompt brings. Its agent's lock guards it until the prompt
@@ -157,7 +163,7 @@ func (t *acpTurn) event(e acpEvent) {
 		t.managed[d.Request.ID] = t.managed[d.Request.ID] || d.Request.Managed
 	case "assistant.usage":
 		t.usage.add(usage{InputTokens: int(d.InputTokens), OutputTokens: int(d.OutputTokens), CachedReadTokens: int(d.CacheReadTokens),
-			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost})
+			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost, AICredits: d.Bill.NanoCredits / 1e9})
 		if e.AgentID == "" {
 			t.model = cmp.Or(d.Model, t.model)
 		}

@@ -48,7 +48,7 @@ type config struct {
 // options are what a session is launched with.
 type options struct{ model, effort, agent string }
 
-var efforts = []string{"low", "medium", "high", "xhigh"}
+var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 // defaultTools are the read tools of Copilot's GitHub server. They are listed by
 // name, since others that only read show secret scanning's findings.

@@ -46,6 +46,8 @@ const (
 	codeTestsFailed         errorCode = "tests_failed"
 	codeTimedOut            errorCode = "timed_out"
 	codeUnknownAgent        errorCode = "unknown_agent"
+	codeUnknownEffort       errorCode = "unknown_effort"
+	codeUnknownModel        errorCode = "unknown_model"
 	codeUnknownRun          errorCode = "unknown_run"
 	codeUnknownSession      errorCode = "unknown_session"
 	codeUnsafeInstructions  errorCode = "unsafe_instructions"

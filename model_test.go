@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -73,6 +74,7 @@ type modelReply struct {
 	text   string
 	calls  []modelCall
 	status int
+	finish string // in place of the usual reason; "broken" ends the stream without one
 }
 
 type modelCall struct {
@@ -114,6 +116,11 @@ func subagent(mode string) modelStep {
 
 func refuse(status int) modelStep {
 	return func(*modelRequest) modelReply { return modelReply{status: status} }
+}
+
+// ending says text, and ends the model's call for that reason.
+func ending(reason, text string) modelStep {
+	return func(*modelRequest) modelReply { return modelReply{text: text, finish: reason} }
 }
 
 // saying adds words to a step that uses a tool.
@@ -218,7 +225,14 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		delta(object{"tool_calls": []object{{"index": i, "id": fmt.Sprintf("call_%d_%d", number, i), "type": "function",
 			"function": object{"name": call.tool, "arguments": jsonText(call.args)}}}})
 	}
-	send(object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": finish}},
-		"usage": object{"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}})
+	if reply.finish == "broken" {
+		return
+	}
+	last := object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": cmp.Or(reply.finish, finish)}},
+		"usage": object{"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}}
+	if r.TLS != nil { // only the service sends a bill
+		last["copilot_usage"] = object{"total_nano_aiu": 100_000_000, "token_details": []object{}}
+	}
+	send(last)
 	io.WriteString(w, "data: [DONE]\n\n")
 }

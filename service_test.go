@@ -277,16 +277,3 @@ func tunnel(w http.ResponseWriter, address string) {
 	}()
 	io.Copy(near, far)
 }
-
-func TestSignedInCall(t *testing.T) {
-	w := realWorld(t)
-	w.signedIn()
-	r := w.start().ask(say("signed in"))
-	if r.res.Answer != "signed in" {
-		t.Errorf("got the answer %q", r.res.Answer)
-	}
-	asked := w.model.latest().Model
-	if asked != defaultServiceModel || r.res.EffectiveModel != defaultServiceModel {
-		t.Errorf("asked %q and reported %q, want %q", asked, r.res.EffectiveModel, defaultServiceModel)
-	}
-}

@@ -26,9 +26,10 @@ type sessions struct {
 	pool  *pool
 	guard *guard
 
-	mu   sync.Mutex // guards both lists, and each session's fields but conv
-	all  []*session
-	idle []*session // open and unused, the oldest first
+	mu     sync.Mutex // guards all below, and each session's fields but conv
+	all    []*session
+	idle   []*session   // open and unused, the oldest first
+	offers []modelOffer // replaced, never changed
 }
 
 type session struct {
@@ -80,6 +81,7 @@ type sessionItem struct {
 // sessionTerms are what a call gets, which may not be what it asked for.
 type sessionTerms struct {
 	launch      options
+	ownEffort   bool // the call itself has named the effort
 	modelSource string
 	persistent  bool
 	notices     []string
@@ -129,7 +131,8 @@ func (ss *sessions) use(ctx context.Context, r sessionRequest, work func(*conver
 }
 
 func (ss *sessions) chooseLocked(r sessionRequest) (*session, sessionTerms, error) {
-	terms := sessionTerms{launch: r.options.or(ss.cfg.defaults), modelSource: ss.cfg.modelSource}
+	terms := sessionTerms{launch: r.options.or(ss.cfg.defaults), ownEffort: r.options.effort != "",
+		modelSource: ss.cfg.modelSource}
 	if r.options.model != "" {
 		terms.modelSource = "ask_copilot:fresh_session"
 	}
@@ -337,6 +340,8 @@ type sessionStatus struct {
 	ModelSource     string   `json:"modelSource"`
 	AvailableModels []string `json:"availableModels"`
 	ActivePrompt    bool     `json:"activePrompt"`
+
+	Models []modelOffer `json:"models,omitempty"` // only where one session is asked about
 }
 
 func (ss *sessions) status(root string) sessionStatus {

@@ -93,7 +93,9 @@ func (c *conversation) open(ctx context.Context) error {
 		c.id, c.opened, c.prompts = info.ID, time.Now(), 0
 	}
 	c.agentInfo = &agent.info
-	c.model, c.models = info.models()
+	model, offers := info.models()
+	c.model, c.models = model, modelIDs(offers)
+	c.sessions.noteModels(offers)
 	c.publish()
 	return nil
 }
@@ -123,6 +125,9 @@ func (c *conversation) prepare(ctx context.Context, s *scope, origin string) err
 			"or ask who manages Copilot about allowManagedHooksOnly. "+
 			"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
 			"Copilot has not loaded the bridge's hook, without which this call's policy cannot hold. No prompt was sent.")
+	}
+	if err == nil {
+		err = c.tune(ctx) // after the agent, which may bring a model
 	}
 	if err != nil {
 		c.close() // it keeps what it loaded, even once the user has mended the cause

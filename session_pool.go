@@ -1,5 +1,5 @@
-// The Copilot processes: one for each model and effort in use, started on
-// demand, shared by sessions, and ended when idle.
+// The Copilot processes: started on demand, shared by sessions, and ended when
+// idle. One serves every model.
 
 package main
 
@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// maxIdleProcesses bounds the memory of a caller that tries many models.
+// maxIdleProcesses bounds the memory of a caller that needs many processes.
 const maxIdleProcesses = 3
 
 // pool belongs to the bridge.
@@ -28,8 +28,8 @@ type pool struct {
 }
 
 type process struct {
-	model, effort string
-	path          string // its PATH
+	flags options // what its sessions cannot choose for themselves
+	path  string  // its PATH
 
 	ready chan struct{} // closed when agent or err is set
 	agent *acpAgent
@@ -53,13 +53,14 @@ func (p *process) usable() bool {
 
 // acquire returns a started process, which the caller must release.
 func (p *pool) acquire(ctx context.Context, o options, path string) (*process, error) {
+	o = p.cfg.processFlags(o)
 	p.mu.Lock()
 	if p.ctx.Err() != nil {
 		p.mu.Unlock()
 		return nil, errCancelled
 	}
 	at := slices.IndexFunc(p.processes, func(c *process) bool {
-		return c.model == o.model && c.effort == o.effort && c.path == path && c.usable()
+		return c.flags == o && c.path == path && c.usable()
 	})
 	if at < 0 {
 		at, p.processes = len(p.processes), append(p.processes, p.start(o, path))
@@ -116,7 +117,7 @@ func (p *pool) retireLocked(c *process) {
 // call, so a caller that gives up does not fail the others.
 func (p *pool) start(o options, path string) *process {
 	ctx, end := context.WithCancel(p.ctx)
-	c := &process{model: o.model, effort: o.effort, path: path, ready: make(chan struct{}), end: end}
+	c := &process{flags: o, path: path, ready: make(chan struct{}), end: end}
 	p.alive.Go(func() {
 		c.agent, c.err = p.launch(ctx, o, path)
 		close(c.ready)

@@ -111,7 +111,11 @@ func cancelAnswer(rr *runner, a *toolArgs, sessionID string) (mcpWork, error) {
 
 func statusAnswer(rr *runner, a *toolArgs) (mcpWork, error) {
 	root, err := a.workspace(rr.cfg)
-	return immediately(asJSON(rr.sessions.status(root))), err
+	status := rr.sessions.status(root)
+	return func(ctx context.Context, _ func(string)) mcpResult {
+		status.Models = rr.sessions.models(ctx)
+		return asJSON(status)
+	}, err
 }
 
 func resetAnswer(rr *runner, a *toolArgs) (mcpWork, error) {
