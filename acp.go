@@ -211,6 +211,7 @@ func promptParams(id, text string) object {
 func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatcher) (*acpTurn, error) {
 	turn := newTurn(watcher)
 	detach := a.attach(id, turn)
+	defer a.watchSilence(turn)()
 	var reply struct {
 		StopReason string `json:"stopReason"`
 	}
@@ -223,7 +224,7 @@ func (a *acpAgent) prompt(ctx context.Context, id, text string, watcher acpWatch
 		}
 	}
 	detach()
-	turn.stopReason = reply.StopReason
+	turn.stopReason = turn.said.stopReason(reply.StopReason)
 	if ctx.Err() != nil {
 		return turn, context.Cause(ctx)
 	}

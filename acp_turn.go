@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"math"
 	"strings"
+	"time"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 )
 
 var acpEvents = []string{"assistant.message_delta", "assistant.usage", "session.error", "session.info", "session.warning",
-	"subagent.started", "permission.requested"}
+	"subagent.started", "permission.requested", "assistant.turn_start", "model.call_failure"}
 
 // acpWatcher follows a turn. Only permit may wait: the others run on the reader.
 type acpWatcher interface {
@@ -28,6 +29,7 @@ type acpWatcher interface {
 	// is the tool call as it was first reported.
 	permit(request acpPermission, announced acpToolCall) string
 	abort(cause error)
+	report(progress string)
 }
 
 type acpToolCall struct {
@@ -71,6 +73,8 @@ type acpEventData struct {
 	CacheReadTokens  float64 `json:"cacheReadTokens"`
 	CacheWriteTokens float64 `json:"cacheWriteTokens"`
 	Cost             float64 `json:"cost"`
+	FinishReason     string  `json:"finishReason"`
+	Interaction      string  `json:"interactionType"`
 	Bill             struct {
 		NanoCredits float64 `json:"totalNanoAiu"`
 	} `json:"copilotUsage"`
@@ -78,6 +82,11 @@ type acpEventData struct {
 		ID      string `json:"toolCallId"`
 		Managed bool   `json:"managedApprovalRequired"`
 	} `json:"permissionRequest"`
+}
+
+// isConversation is false for a model call on the side, as to shorten the history.
+func (d acpEventData) isConversation() bool {
+	return d.Interaction == "" || d.Interaction == "conversation-agent" || d.Interaction == "conversation-user"
 }
 
 type acpPermission struct {
@@ -137,12 +146,12 @@ type acpTurn struct {
 	plan              []planEntry
 	usage             usage
 
-	watcher   acpWatcher // nil if no model is called
-	text      strings.Builder
-	next      acpEvent // explains the chunk that follows
-	messageID string
-	running   map[string]runningCall
-	managed   map[string]bool // by tool call, once an event has said
+	watcher acpWatcher // nil if no model is called
+	said    acpAnswer
+	silence acpSilence
+	next    acpEvent // explains the chunk that follows
+	running map[string]runningCall
+	managed map[string]bool // by tool call, once an event has said
 }
 
 type runningCall struct {
@@ -151,20 +160,31 @@ type runningCall struct {
 }
 
 func newTurn(watcher acpWatcher) *acpTurn {
-	return &acpTurn{watcher: watcher, running: map[string]runningCall{}, managed: map[string]bool{}}
+	return &acpTurn{watcher: watcher, silence: acpSilence{since: time.Now()},
+		running: map[string]runningCall{}, managed: map[string]bool{}}
 }
 
-func (t *acpTurn) answer() string { return t.text.String() }
+func (t *acpTurn) answer() string { return string(t.said.text) }
+
+func (t *acpTurn) report(progress string) {
+	if progress != "" && t.watcher != nil {
+		t.watcher.report(progress)
+	}
+}
 
 func (t *acpTurn) event(e acpEvent) {
+	t.report(t.silence.hear(e))
+	if e.AgentID == "" {
+		t.said.follow(e)
+	}
 	switch d := e.Data; e.Type {
-	case "subagent.started":
+	case "subagent.started", "assistant.turn_start", "model.call_failure":
 	case "permission.requested":
 		t.managed[d.Request.ID] = t.managed[d.Request.ID] || d.Request.Managed
 	case "assistant.usage":
 		t.usage.add(usage{InputTokens: int(d.InputTokens), OutputTokens: int(d.OutputTokens), CachedReadTokens: int(d.CacheReadTokens),
 			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost, AICredits: d.Bill.NanoCredits / 1e9})
-		if e.AgentID == "" {
+		if e.AgentID == "" && d.isConversation() {
 			t.model = cmp.Or(d.Model, t.model)
 		}
 	default:
@@ -176,6 +196,7 @@ func (t *acpTurn) event(e acpEvent) {
 }
 
 func (t *acpTurn) update(u acpUpdate) {
+	t.report(t.silence.hear(acpEvent{}))
 	switch u.Type {
 	case "agent_message_chunk":
 		t.chunk(u.Content.Text)
@@ -218,18 +239,12 @@ func (t *acpTurn) chunk(text string) {
 			t.notices = append(t.notices, clip(text, 500))
 		}
 	case e.AgentID != "":
-	case t.text.Len()+len(text) > maxAnswer:
+	case len(t.said.text)+len(text) > maxAnswer:
 		if t.watcher != nil {
 			t.watcher.abort(fail(codeOutputLimit, "Ask for less, or have Copilot write it to a file.", "The answer passed %d MB.", maxAnswer>>20))
 		}
 	default:
-		if id := e.Data.MessageID; id != "" && id != t.messageID {
-			if t.messageID != "" {
-				t.text.WriteString("\n\n")
-			}
-			t.messageID = id
-		}
-		t.text.WriteString(text)
+		t.said.add(e.Data.MessageID, text)
 	}
 }
 

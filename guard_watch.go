@@ -282,6 +282,8 @@ func (w *watch) needsPerson(request acpPermission, use toolUse) bool {
 
 func (w *watch) abort(cause error) { w.cancel(cause) }
 
+func (w *watch) report(progress string) { w.progress(progress) }
+
 func (w *watch) toolStarted(call acpToolCall) {
 	w.tally.announce(call.Input)
 	w.progress(call.Title)

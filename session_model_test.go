@@ -2,10 +2,7 @@
 
 package main
 
-import (
-	"os"
-	"testing"
-)
+import "testing"
 
 // signedWorld is a realWorld with an account.
 func signedWorld(t testing.TB) (*world, *service) {
@@ -41,9 +38,9 @@ func TestOneProcessServesEveryModel(t *testing.T) {
 	c.want("-32602", "ask_copilot", with(hi, object{"model": "grok-4.7"}), "persistent_model_conflict")
 	same(t, len(w.running("--acp")), 1)
 
-	w.signal("--acp", os.Kill)
-	eventually(t, "Copilot is gone", func() bool { return w.running(keeperCommand) == nil })
+	w.write("AGENTS.md", "New instructions take a new process.")
 	c.runsWith(hi, "gpt-5.5", "xhigh", "session: persistent")
+	wantText(t, w.model.latest().raw, "take a new process")
 }
 
 func TestOwnProviderNeedsAProcessOnlyForAnEffort(t *testing.T) {
