@@ -192,12 +192,12 @@ func (a *acpAgent) closeNow(id string) {
 	}
 }
 
-// environment returns Copilot's own account of what a session has loaded. It
-// calls no model and leaves no trace in the history.
-func (a *acpAgent) environment(ctx context.Context, id string) (string, error) {
+// command returns Copilot's answer to one of its commands that only report, such
+// as /env. It calls no model and leaves no trace in the history.
+func (a *acpAgent) command(ctx context.Context, id, text string) (string, error) {
 	turn := newTurn(nil)
 	detach := a.attach(id, turn)
-	err := a.call(ctx, "session/prompt", promptParams(id, "/env"), nil)
+	err := a.call(ctx, "session/prompt", promptParams(id, text), nil)
 	detach()
 	return turn.answer(), err
 }

@@ -120,6 +120,8 @@ func fakeAgent() {
 		}
 		if strings.Contains(line, `"text":"/env"`) {
 			m.Method = "/env"
+		} else if strings.Contains(line, `"text":"/sandbox policy"`) {
+			m.Method = "/sandbox"
 		} else if m.Method == "session/new" {
 			sessions++
 			m.Params.SessionID = fmt.Sprintf("s-%d-%d", os.Getpid(), sessions)
@@ -127,6 +129,7 @@ func fakeAgent() {
 		steps := map[string]string{
 			"initialize":     `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,"agentInfo":{"name":"Fake","version":"1.0.102"}}}`,
 			"/env":           "say **Custom Instructions**\\n**Hooks**\\n- preToolUse: 1 hook (sources: `" + plugin.Name + "`)\nend",
+			"/sandbox":       "say Command sandboxing is disabled.\nend",
 			"session/prompt": "say fine\nend",
 		}[m.Method]
 		if steps == "" {

@@ -121,6 +121,7 @@ func TestSweepSparesTheLiving(t *testing.T) {
 	// A bridge that is just starting has a socket that does not listen yet.
 	starting := w.dir + "/tmp/" + privatePrefix + "1"
 	check(t, os.Mkdir(starting, 0o700))
+	check(t, os.MkdirAll(binIn(starting), 0o700))
 	socket := must(net.ListenUnix("unix", &net.UnixAddr{Name: socketIn(starting)}))
 	socket.SetUnlinkOnClose(false)
 	socket.Close()

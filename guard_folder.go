@@ -19,6 +19,7 @@ import (
 const (
 	privatePrefix = "copilot-acp-"
 	pluginPrefix  = "bridge-guard-"
+	ripgrepFile   = "ripgreprc"
 )
 
 // privateDir holds what need not outlast the bridge, and belongs to the guard. Its
@@ -26,17 +27,22 @@ const (
 type privateDir struct {
 	path     string
 	self     string // this binary
+	copied   bool   // self is a copy in the folder
 	plugin   string // a random name, which no repository can forge in /env
 	listener net.Listener
 }
 
 func (d *privateDir) temp() string          { return filepath.Join(d.path, "tmp") }
-func (d *privateDir) ripgrepConfig() string { return filepath.Join(d.path, "ripgreprc") }
+func (d *privateDir) ripgrepConfig() string { return filepath.Join(binIn(d.path), ripgrepFile) }
 
 // serversFile may hold tokens, so its name matches a secret pattern.
 func (d *privateDir) serversFile() string { return filepath.Join(d.path, "servers.key") }
 
-func socketIn(dir string) string { return filepath.Join(dir, "hook") }
+// binIn holds what hooks, searches and commands must reach. It is on Copilot's
+// PATH, since Copilot's own sandbox shows such folders, and shows them read-only.
+func binIn(dir string) string { return filepath.Join(dir, "bin") }
+
+func socketIn(dir string) string { return filepath.Join(binIn(dir), "hook") }
 
 // readyIn is made once the socket listens. Until then a refusal means nothing.
 func readyIn(dir string) string { return filepath.Join(dir, "ready") }
@@ -67,7 +73,7 @@ func newPrivateDir() (*privateDir, error) {
 func (d *privateDir) pluginFile(name string) string { return filepath.Join(d.path, "plugin", name) }
 
 func (d *privateDir) isWhole() bool {
-	return !slices.ContainsFunc([]string{socketIn(d.path), readyIn(d.path), d.temp(), d.serversFile(),
+	return !slices.ContainsFunc([]string{socketIn(d.path), readyIn(d.path), d.temp(), d.serversFile(), d.self,
 		d.pluginFile("plugin.json"), d.pluginFile("hooks.json")}, func(path string) bool { return !exists(path) })
 }
 
@@ -77,6 +83,14 @@ func (d *privateDir) furnish(servers map[string]copilotServer, serve func(net.Li
 	os.MkdirAll(d.path, 0o700)
 	if info, err := os.Lstat(d.path); err != nil || !info.IsDir() || !isMine(info) {
 		return fmt.Errorf("%s is gone, or has been replaced by someone else's", d.path)
+	}
+	if err := os.MkdirAll(binIn(d.path), 0o700); err != nil {
+		return err
+	}
+	if d.copied && !exists(d.self) {
+		if err := d.copySelf(); err != nil {
+			return err
+		}
 	}
 	if !exists(socketIn(d.path)) {
 		if d.listener != nil {
@@ -107,7 +121,7 @@ func (d *privateDir) furnish(servers map[string]copilotServer, serve func(net.Li
 func (d *privateDir) remove() {
 	entries, _ := os.ReadDir(d.path)
 	for _, entry := range entries {
-		if path := filepath.Join(d.path, entry.Name()); path != socketIn(d.path) && path != readyIn(d.path) {
+		if path := filepath.Join(d.path, entry.Name()); path != binIn(d.path) && path != readyIn(d.path) {
 			removeTree(path)
 		}
 	}
@@ -143,11 +157,12 @@ func sweepPrivateDirs() {
 }
 
 // launch returns the arguments and the environment of a guarded Copilot.
-func (d *privateDir) launch(c *config) (args, env []string) {
+func (d *privateDir) launch(c *config, searchPath string) (args, env []string) {
 	args = []string{"--plugin-dir", d.pluginFile(""), "--secret-env-vars=" + strings.Join(copilotTokens, ",")}
 	if len(c.servers) > 0 {
 		args = append(args, "--additional-mcp-config", "@"+d.serversFile())
 	}
+	searchPath = strings.Join(append(filepath.SplitList(searchPath), binIn(d.path)), string(filepath.ListSeparator))
 	env = c.childEnv()
 	if cache := c.compileCache(); cache != "" {
 		env = append(env, compileCacheVariable+"="+cache)
@@ -155,5 +170,5 @@ func (d *privateDir) launch(c *config) (args, env []string) {
 	// In large repositories Copilot would switch to a search engine that does
 	// not read ripgrep's configuration.
 	return args, append(env, nestedVariable+"=1", "USE_TGREP=false", "RIPGREP_CONFIG_PATH="+d.ripgrepConfig(),
-		"TMPDIR="+d.temp(), "TEMP="+d.temp(), "TMP="+d.temp())
+		"PATH="+searchPath, "TMPDIR="+d.temp(), "TEMP="+d.temp(), "TMP="+d.temp())
 }

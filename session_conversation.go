@@ -26,6 +26,7 @@ type conversation struct {
 	onOptions options
 	info      *acpSession
 	report    string // its answer to /env, once it is set up
+	sandbox   copilotSandbox
 	hooked    bool
 }
 
@@ -119,7 +120,7 @@ func (c *conversation) prepare(ctx context.Context, s *scope, origin string) err
 	if err != nil {
 		return err
 	}
-	err = c.check(ctx, s, origin, dir.plugin)
+	err = c.check(ctx, s, origin, dir)
 	if err == nil && !c.hooked && (cfg.policy.needsHook(s) || cfg.skipsRequests()) {
 		err = fail(codeGuardFailed, "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, "+
 			"or ask who manages Copilot about allowManagedHooksOnly. "+
@@ -135,12 +136,12 @@ func (c *conversation) prepare(ctx context.Context, s *scope, origin string) err
 	return err
 }
 
-func (c *conversation) check(ctx context.Context, s *scope, origin, plugin string) (err error) {
+func (c *conversation) check(ctx context.Context, s *scope, origin string, dir *privateDir) (err error) {
 	agent, cfg := c.process.agent, c.sessions.cfg
 	// The list stands while the files do, so a later prompt needs only the walk.
 	report := c.report
 	if report == "" {
-		report, err = agent.environment(ctx, c.id)
+		report, err = agent.command(ctx, c.id, "/env")
 	}
 	if err != nil {
 		return err
@@ -149,28 +150,51 @@ func (c *conversation) check(ctx context.Context, s *scope, origin, plugin strin
 	if err != nil {
 		return err
 	}
+	confined, err := c.checkSandbox(ctx, managed.sandbox, dir)
+	if err != nil {
+		return err
+	}
+	managed.sandbox = managed.sandbox || confined
 	cfg.policy.limit(s, s.host, managed)
 	check := newSessionCheck(cfg, s, origin)
-	err = check.run(report, plugin)
+	err = check.run(report, dir.plugin)
 	first, _ := c.process.stamps.LoadOrStore(c.root, check.stamp.String())
 	c.hooked, s.loaded, s.imports = check.hooked, check.loaded, check.imports
 	if err != nil {
 		return err
 	}
-	if first != check.stamp.String() {
-		// Copilot reads a folder's instructions once, and would give every later
-		// session the old ones. So this takes a new process.
+	if first != check.stamp.String() || confined && !c.process.hasCopy {
+		// Copilot reads our hook and a folder's instructions once, and would give
+		// every later session the old ones. So this takes a new process.
 		agent.unfit.Store(true)
 		if err := c.open(ctx); err != nil {
 			return err
 		}
-		return c.check(ctx, s, origin, plugin)
+		return c.check(ctx, s, origin, dir)
 	}
 	if check.missing != nil || c.report != "" {
 		return check.missing
 	}
 	c.report = report
 	return c.configure(ctx) // only now, since choosing an agent can start its MCP servers
+}
+
+// checkSandbox reports whether Copilot's own sandbox is on, and readies the guard for it.
+func (c *conversation) checkSandbox(ctx context.Context, required bool, dir *privateDir) (bool, error) {
+	if c.report == "" || required {
+		text, err := c.process.agent.command(ctx, c.id, "/sandbox policy")
+		if err != nil {
+			return false, err
+		}
+		c.sandbox = copilotSandbox(text)
+	}
+	if !c.sandbox.isOn(required) {
+		return false, nil
+	}
+	if err := c.sandbox.check(binIn(dir.path)); err != nil {
+		return true, err
+	}
+	return true, c.sessions.guard.useCopy()
 }
 
 // configure sets what Copilot ignores in session/new and on its command line.

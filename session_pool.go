@@ -31,10 +31,11 @@ type process struct {
 	flags options // what its sessions cannot choose for themselves
 	path  string  // its PATH
 
-	ready chan struct{} // closed when agent or err is set
-	agent *acpAgent
-	err   error
-	end   context.CancelFunc
+	ready   chan struct{} // closed when agent or err is set
+	agent   *acpAgent
+	err     error
+	end     context.CancelFunc
+	hasCopy bool // its hook can run in its own sandbox
 	// stamps holds, by folder, the instruction files as its first session saw them.
 	stamps sync.Map
 
@@ -119,7 +120,7 @@ func (p *pool) start(o options, path string) *process {
 	ctx, end := context.WithCancel(p.ctx)
 	c := &process{flags: o, path: path, ready: make(chan struct{}), end: end}
 	p.alive.Go(func() {
-		c.agent, c.err = p.launch(ctx, o, path)
+		c.agent, c.err = p.launch(ctx, c)
 		close(c.ready)
 		if c.err == nil {
 			select {
@@ -135,7 +136,7 @@ func (p *pool) start(o options, path string) *process {
 	return c
 }
 
-func (p *pool) launch(ctx context.Context, o options, searchPath string) (*acpAgent, error) {
+func (p *pool) launch(ctx context.Context, c *process) (*acpAgent, error) {
 	paths, err := findCopilot(p.cfg.copilotBin, p.cfg.getenv)
 	if err != nil {
 		return nil, err
@@ -144,8 +145,12 @@ func (p *pool) launch(ctx context.Context, o options, searchPath string) (*acpAg
 	if err != nil {
 		return nil, err
 	}
-	args, env := dir.launch(p.cfg)
-	env = append(env, "PATH="+searchPath) // Copilot runs git by itself
+	if managed, _ := p.cfg.managedRules(); managed.sandbox {
+		p.guard.useCopy() // it spares a restart; the session's check reports a failure
+	}
+	c.hasCopy = p.guard.hasCopy()
+	o := c.flags
+	args, env := dir.launch(p.cfg, c.path)
 	if o.model != "" {
 		args = append(args, "--model", o.model)
 	}

@@ -120,6 +120,9 @@ func (h *healthReport) checkCopilot(ctx context.Context, c *conversation) {
 	if !c.hooked {
 		about = "the hook is not loaded, which this policy can do without"
 	}
+	if c.sandbox.isOn(false) {
+		about += "; it runs in Copilot's own sandbox"
+	}
 	h.check("guard", err, "%s", about)
 }
 
