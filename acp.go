@@ -6,12 +6,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"strings"
 	"sync"
 )
-
-const loginHint = "Run `copilot login` in a terminal, or give the bridge COPILOT_GITHUB_TOKEN, then call again."
 
 // acpSession is what session/new and session/load tell about a session.
 type acpSession struct {
@@ -116,7 +113,7 @@ func (a *acpAgent) request(ctx context.Context, id, dir string) (*acpSession, er
 			err = a.call(ctx, method, params, session)
 		}
 	}
-	if failedWith(err, codeAuthRequired) {
+	if failedWith(err, codeAuthRequired) || failedWith(err, codeAccessDenied) || failedWith(err, codeServiceUnreachable) {
 		a.unfit.Store(true) // a process that started signed out stays so
 	}
 	return session, err
@@ -284,17 +281,4 @@ func (a *acpAgent) handle(m *rpcMessage) (rpcWork, error) {
 		turn.event(p.acpEvent)
 	}
 	return nil, nil
-}
-
-// providerFailure explains a session.error event.
-func providerFailure(e acpEventData, text string) *failure {
-	message := fmt.Sprintf("Copilot's request to the model failed: %s", cmp.Or(e.Message, strings.TrimPrefix(text, "Error: "), "no reason given"))
-	about := strings.ToLower(e.ErrorType + " " + e.Message)
-	switch {
-	case e.StatusCode == 402 || e.StatusCode == 429 || strings.Contains(about, "quota") || strings.Contains(about, "rate_limit"):
-		return fail(codeQuota, "Wait for the limit to reset, or pass another model. The bridge did not retry.", "%s", message)
-	case e.StatusCode == 401 || e.StatusCode == 403 || strings.HasPrefix(about, "auth"):
-		return fail(codeAuthRequired, loginHint+" With your own provider, check its key.", "%s", message)
-	}
-	return fail(codeProviderError, "Check the model's name and the prompt's size; copilot_reset_session clears both. The bridge did not retry.", "%s", message)
 }

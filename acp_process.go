@@ -25,7 +25,7 @@ const (
 
 type acpConfig struct {
 	args, env      []string
-	dir            string
+	dir, logDir    string
 	startup, grace time.Duration
 	authMethod     string
 	onSubagent     func(session, subagent string) // runs on the reader
@@ -35,14 +35,15 @@ type acpConfig struct {
 // acpAgent is a running Copilot. It belongs to the pool.
 type acpAgent struct {
 	acpConfig
-	path   string
-	info   acpInfo
-	conn   *rpcConn
-	child  *child
-	stdin  *os.File
-	output *excerpt      // what it printed besides protocol
-	dead   chan struct{} // closed when it is gone and all its output is read
-	unfit  atomic.Bool   // it must get no new work
+	path             string
+	info             acpInfo
+	started, greeted time.Time // before its start, and after its handshake
+	conn             *rpcConn
+	child            *child
+	stdin            *os.File
+	output           *excerpt      // what it printed besides protocol
+	dead             chan struct{} // closed when it is gone and all its output is read
+	unfit            atomic.Bool   // it must get no new work
 
 	mu    sync.Mutex               // guards all below, and the turns themselves
 	busy  map[string]chan struct{} // by session: closed when its last opening or closing is over
@@ -65,7 +66,7 @@ func startAgent(ctx context.Context, path string, config acpConfig) (*acpAgent, 
 	if err != nil {
 		return nil, errors.Join(err, theirIn.Close(), stdin.Close())
 	}
-	a := &acpAgent{acpConfig: config, path: path, conn: newConn(stdin), stdin: stdin,
+	a := &acpAgent{acpConfig: config, path: path, conn: newConn(stdin), stdin: stdin, started: time.Now(),
 		output: &excerpt{headSize: 200, tailSize: 800}, dead: make(chan struct{}), turns: map[string]*acpTurn{},
 		busy: map[string]chan struct{}{}}
 	cmd := exec.Command(path, append([]string{"--acp", "--stdio"}, config.args...)...)
@@ -149,7 +150,7 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.info = reply.AgentInfo
+	a.info, a.greeted = reply.AgentInfo, time.Now()
 	if slices.Compare(versionNumbers(a.info.Version), versionNumbers(oldestCopilot)) < 0 {
 		return fail(codeCopilotTooOld, "Run `copilot update`, or npm install -g @github/copilot.",
 			"%s is version %q, and the bridge needs %s or newer.", a.path, a.info.Version, oldestCopilot)
@@ -190,7 +191,6 @@ func (a *acpAgent) call(ctx context.Context, method string, params, result any) 
 
 // explain turns the error of a request into a failure.
 func (a *acpAgent) explain(method string, err error) error {
-	const signedOut = -32000
 	refusal, refused := errors.AsType[*rpcError](err)
 	switch {
 	case err == context.DeadlineExceeded:
@@ -206,10 +206,8 @@ func (a *acpAgent) explain(method string, err error) error {
 		}
 		return fail(codeCopilotExited, "Nothing was sent again. Call again: the session comes back with its context.",
 			"%s ended with exit code %d during %s.%s", a.path, a.child.exitCode, method, a.lastOutput())
-	case refused && refusal.Code == signedOut:
-		return fail(codeAuthRequired, loginHint, "Copilot is not signed in: %s.", refusal.Message)
 	case refused:
-		return fail(codeCopilotError, "Check the call's options and the bridge's variables.", "Copilot refused %s: %s.", method, strings.TrimSuffix(refusal.Message, "."))
+		return a.refusalFailure(method, refusal)
 	}
 	return err
 }

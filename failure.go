@@ -14,6 +14,7 @@ import (
 type errorCode string
 
 const (
+	codeAccessDenied        errorCode = "access_denied"
 	codeAuthRequired        errorCode = "auth_required"
 	codeBadConfig           errorCode = "bad_config"
 	codeBadCursor           errorCode = "bad_cursor"
@@ -38,6 +39,7 @@ const (
 	codeProviderError       errorCode = "provider_error"
 	codeQuota               errorCode = "quota"
 	codeSandboxRequired     errorCode = "sandbox_required"
+	codeServiceUnreachable  errorCode = "service_unreachable"
 	codeStartupTimeout      errorCode = "startup_timeout"
 	codeStillRunning        errorCode = "still_running"
 	codeStoppedEarly        errorCode = "stopped_early"
