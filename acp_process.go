@@ -19,6 +19,7 @@ import (
 
 const (
 	maxAgentLine = 64 << 20
+	acpVersion   = 1
 	// oldestCopilot is the first release with plugin hooks and raw events.
 	oldestCopilot = "1.0.81"
 )
@@ -138,9 +139,14 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 	go a.watchForQuestion(ctx, cancel)
 	var reply struct {
 		AgentInfo acpInfo `json:"agentInfo"`
+		Version   int     `json:"protocolVersion"`
+		Can       struct {
+			Load     bool                            `json:"loadSession"`
+			Sessions struct{ Close, List *struct{} } `json:"sessionCapabilities"`
+		} `json:"agentCapabilities"`
 	}
 	err := a.call(ctx, "initialize", object{
-		"protocolVersion":    1,
+		"protocolVersion":    acpVersion,
 		"clientInfo":         object{"name": programName, "version": version()},
 		"clientCapabilities": object{"_meta": object{"github.com/copilot": object{"events": acpEvents}}},
 	}, &reply)
@@ -154,6 +160,20 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 	if slices.Compare(versionNumbers(a.info.Version), versionNumbers(oldestCopilot)) < 0 {
 		return fail(codeCopilotTooOld, "Run `copilot update`, or npm install -g @github/copilot.",
 			"%s is version %q, and the bridge needs %s or newer.", a.path, a.info.Version, oldestCopilot)
+	}
+	const hint = "Update the bridge, or set COPILOT_BIN to a Copilot release that it knows."
+	if reply.Version != acpVersion {
+		return fail(codeCopilotError, hint, "%s speaks version %d of ACP, and the bridge version %d.", a.path, reply.Version, acpVersion)
+	}
+	var missing []string
+	for method, has := range map[string]bool{"session/load": reply.Can.Load,
+		"session/close": reply.Can.Sessions.Close != nil, "session/list": reply.Can.Sessions.List != nil} {
+		if !has {
+			missing = append(missing, method)
+		}
+	}
+	if slices.Sort(missing); missing != nil {
+		return fail(codeCopilotError, hint, "%s does not offer %s, which the bridge needs.", a.path, strings.Join(missing, " or "))
 	}
 	return nil
 }

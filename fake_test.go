@@ -13,6 +13,7 @@
 // indented lines below it are sent, with $ID, $SID and $WS filled in, except:
 //
 //	say TEXT, end           a message chunk; the turn's normal end
+//	greet                   the usual answer to initialize
 //	await TEXT              read until a line holds TEXT
 //	big N                   a chunk of N bytes
 //	raw "GO STRING"         those bytes
@@ -127,7 +128,7 @@ func fakeAgent() {
 			m.Params.SessionID = fmt.Sprintf("s-%d-%d", os.Getpid(), sessions)
 		}
 		steps := map[string]string{
-			"initialize":     `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,"agentInfo":{"name":"Fake","version":"1.0.102"}}}`,
+			"initialize":     "greet",
 			"/env":           "say **Custom Instructions**\\n**Hooks**\\n- preToolUse: 1 hook (sources: `" + plugin.Name + "`)\nend",
 			"/sandbox":       "say Command sandboxing is disabled.\nend",
 			"session/prompt": "say fine\nend",
@@ -161,6 +162,9 @@ func fakeStep(step string, fill *strings.Replacer, next func() string) {
 		fallthrough
 	case "say":
 		step = `{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"$SID","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"` + rest + `"}}}}`
+	case "greet":
+		step = `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,"agentInfo":{"name":"Fake","version":"1.0.102"},` +
+			`"agentCapabilities":{"loadSession":true,"sessionCapabilities":{"close":{},"list":{}}}}}`
 	case "end":
 		step = `{"jsonrpc":"2.0","id":$ID,"result":{"stopReason":"end_turn"}}`
 	case "await":

@@ -252,6 +252,9 @@ func (w *watch) permit(request acpPermission, announced acpToolCall) string {
 		w.refuseLocked("permission", tool, use.actions[0], needsApproval())
 		allowed = false
 	}
+	if w.ctx.Err() != nil {
+		return "" // ACP wants "cancelled" then
+	}
 	chosen, kind := "", ""
 	for _, option := range request.Options {
 		fits := option.Kind == "reject_once" || allowed && option.Kind == "allow_once"
