@@ -115,6 +115,8 @@ type mcpExchange struct {
 	send func(ctx context.Context, line []byte) error
 	// ask makes a request of the client. It is nil where that cannot be done.
 	ask func(ctx context.Context, method string, params, result any) error
+	// refused says that the transport will refuse a notification, which must then do nothing.
+	refused bool
 	// check lets the transport refuse a message. version is that of its _meta.
 	check func(m *rpcMessage, p *mcpParams, version string) error
 }
@@ -143,7 +145,7 @@ func (s *mcpServer) handler(x mcpExchange) rpcHandler {
 			return nil, rpcErrorf(codeInvalidParams, "the params of %s are not an object of the expected shape", clip(*m.Method, 100))
 		}
 		if m.ID == nil {
-			if *m.Method == "notifications/cancelled" {
+			if *m.Method == "notifications/cancelled" && !x.refused {
 				x.peer.cancel(p.RequestID)
 			}
 			return nil, nil
@@ -213,7 +215,9 @@ func mcpVersions() []string { return append([]string{mcpStateless}, mcpHandshake
 func unsupportedVersion(version string) error {
 	version = clip(version, 100)
 	err := rpcErrorf(codeBadVersion, "unsupported protocol version %q", version)
-	err.Data = object{"supported": mcpVersions(), "requested": version}
+	// A revision with a handshake is refused in _meta, and must not be offered in its own place.
+	others := slices.DeleteFunc(mcpVersions(), func(v string) bool { return v == version })
+	err.Data = object{"supported": others, "requested": version}
 	return err
 }
 

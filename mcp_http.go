@@ -98,6 +98,9 @@ func (s *mcpServer) serveHTTP(ctx context.Context, o httpOptions, announce io.Wr
 func (h *httpServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	id := r.Header.Get("Mcp-Session-Id")
+	if r.Method == http.MethodPost && r.Header.Get("MCP-Protocol-Version") == mcpStateless {
+		id = "" // that revision has no sessions
+	}
 	switch {
 	case !h.knownHost(r.Host):
 		httpRefuse(w, http.StatusForbidden, "unknown Host: add the name to COPILOT_ACP_ALLOWED_HOSTS")
@@ -191,18 +194,19 @@ func (h *httpServer) post(w http.ResponseWriter, r *http.Request, session *httpS
 	// Only the stateless revision cancels a call by closing its stream.
 	header := r.Header.Get("MCP-Protocol-Version")
 	stateless := header == mcpStateless
+	known := header == "" || slices.Contains(mcpVersions(), header)
 	ctx, cancel := context.WithCancelCause(h.ctx)
 	defer cancel(nil)
 	if stateless {
 		defer context.AfterFunc(r.Context(), func() { cancel(errCancelled) })()
 	}
-	x := mcpExchange{ctx: ctx, peer: &session.mcpPeer, send: stream.event}
+	x := mcpExchange{ctx: ctx, peer: &session.mcpPeer, send: stream.event, refused: !known}
 	x.check = func(m *rpcMessage, p *mcpParams, version string) error {
+		if !known && version == "" {
+			return unsupportedVersion(header)
+		}
 		if version != "" || stateless {
 			return checkStatelessHeaders(r.Header, m, p, version)
-		}
-		if header != "" && !slices.Contains(mcpHandshakeVersions, header) {
-			return unsupportedVersion(header)
 		}
 		if *m.Method == "initialize" {
 			w.Header().Set("Mcp-Session-Id", h.keep(session))
@@ -217,6 +221,8 @@ func (h *httpServer) post(w http.ResponseWriter, r *http.Request, session *httpS
 	}
 	owed := acceptLine(body, session.conn.route(h.mcp.handler(x)))
 	switch {
+	case len(owed.jobs) == 0 && !known:
+		httpReply(w, http.StatusBadRequest, rpcRefusal(unsupportedVersion(header)).run())
 	case len(owed.jobs) == 0:
 		w.WriteHeader(http.StatusAccepted)
 	case !owed.batch && owed.jobs[0].err != nil:
