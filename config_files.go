@@ -142,6 +142,8 @@ type copilotServer struct {
 	Headers pairs    `json:"headers,omitempty"`
 	Tools   []string `json:"tools"`
 	Timeout int      `json:"timeout,omitempty"`
+
+	Disabled bool `json:"disabled,omitempty"`
 }
 
 // pairs reads ACP's [{"name":…,"value":…}], and the object that all other
@@ -160,11 +162,14 @@ func (p *pairs) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// addServers takes ACP's array of servers, or the usual {"mcpServers":{…}}.
+// addServers takes ACP's array of servers, the usual {"mcpServers":{…}}, or VS Code's {"servers":{…}}.
 func (c *config) addServers(data []byte) error {
 	var servers []copilotServer
 	var file struct {
 		Servers map[string]copilotServer `json:"mcpServers"`
+		VSCode  map[string]copilotServer `json:"servers"`
+		Schema  string                   `json:"$schema"`
+		Inputs  json.RawMessage          `json:"inputs"`
 	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.DisallowUnknownFields()
@@ -177,11 +182,16 @@ func (c *config) addServers(data []byte) error {
 	if err != nil && err != io.EOF {
 		return fmt.Errorf(`want [{"name":…,"command":…,"args":[…]}] or {"mcpServers":{…}}: %w`, err)
 	}
-	for name, server := range file.Servers {
-		server.Name = name
-		servers = append(servers, server)
+	for _, named := range []map[string]copilotServer{file.VSCode, file.Servers} {
+		for name, server := range named {
+			server.Name = name
+			servers = append(servers, server)
+		}
 	}
 	for i, server := range servers {
+		if server.Disabled {
+			continue
+		}
 		name := strings.TrimSpace(server.Name)
 		server.Command, server.URL = strings.TrimSpace(server.Command), strings.TrimSpace(server.URL)
 		if name == "" || len(name) > 50 || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' }) {
@@ -189,6 +199,9 @@ func (c *config) addServers(data []byte) error {
 		}
 		if (server.Command == "") == (server.URL == "") {
 			return fmt.Errorf("the server %s needs either a command or a url", name)
+		}
+		if strings.Contains(jsonText(server), "${input:") {
+			return fmt.Errorf("the server %s has an ${input:…}, which only VS Code can ask for; write ${VARIABLE}", name)
 		}
 		server.Name, server.Type = "", cmp.Or(strings.ToLower(strings.TrimSpace(server.Type)), "http")
 		if server.Command != "" {
