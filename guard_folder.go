@@ -159,6 +159,7 @@ func sweepPrivateDirs() {
 // launch returns the arguments and the environment of a guarded Copilot.
 func (d *privateDir) launch(c *config, searchPath string) (args, env []string) {
 	args = []string{"--plugin-dir", d.pluginFile(""), "--secret-env-vars=" + strings.Join(copilotTokens, ",")}
+	args = append(args, "--excluded-tools="+strings.Join(c.policy.hiddenTools(), ","))
 	if len(c.servers) > 0 {
 		args = append(args, "--additional-mcp-config", "@"+d.serversFile())
 	}

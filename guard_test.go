@@ -434,11 +434,14 @@ func TestGuardKnowsEveryTool(t *testing.T) {
 		"sql":         "description query database",
 	}
 	known["rg"] = known["grep"]
-	for _, model := range []string{"scripted", "gpt-5.4"} {
+	known["tool_search_tool"] = "query limit"
+	for _, model := range []string{"scripted", "gpt-5.4", defaultServiceModel, "gpt-5.5", "grok-4.7"} {
 		t.Run(model, func(t *testing.T) {
-			w := secretWorld(t).write(".github/skills/tidy/SKILL.md",
-				"---\nname: tidy\ndescription: Tidies.\n---\nTIDY-STEPS @.env\n")
-			c := w.set("COPILOT_MODEL=" + model).start()
+			w := secretWorld(t).write(".github/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTIDY-STEPS @.env\n")
+			if model != "scripted" && model != "gpt-5.4" {
+				w.signedIn()
+			}
+			c := w.set("COPILOT_ACP_MODEL=" + model).start()
 			sql := func(database, query string) modelStep {
 				return use("sql", object{"description": "q", "query": query, "database": database})
 			}
@@ -465,6 +468,9 @@ func TestGuardKnowsEveryTool(t *testing.T) {
 			check(t, json.Unmarshal([]byte(c.model.latest().raw), &request))
 			for _, tool := range request.Tools {
 				name := tool.Function.Name + tool.Custom.Name
+				if slices.Contains(defaultTools, name) {
+					continue
+				}
 				arguments, ok := known[name]
 				if !ok || readToolUse(name, []byte("{}")).actions[0].kind == actOutside {
 					t.Errorf("the guard does not know the tool %s", name)

@@ -19,6 +19,8 @@ import (
 type toolUse struct {
 	actions     []action
 	search      bool   // its paths must exist, and secret files must be left out
+	patterns    bool   // its paths come from globs, so they need not exist
+	quotes      bool   // Copilot adds the lines that its answer cites, unjudged
 	loads       bool   // it makes Copilot read a skill or an agent's file
 	description string // of a command
 	requested   bool   // it is a permission request, which follows the hook
@@ -97,6 +99,22 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 		return patchUse(text)
 	case "grep", "rg", "glob":
 		return searchUse(fields)
+	case "read_file":
+		use := oneAction(actRead, fields.text("filePath"))
+		use.rewrite = func(verdicts []verdict) any {
+			args := fields.only("startLine endLine")
+			args["filePath"] = verdicts[0].path
+			return args
+		}
+		return use
+	case "grep_search":
+		return globUse(fields, "includePattern")
+	case "file_search":
+		return globUse(fields, "query")
+	case toolSearchSubagent:
+		use := oneAction(actInternal, tool)
+		use.quotes = true
+		return use
 	case "bash":
 		return commandUse(actShell, fields)
 	case "powershell":
@@ -106,15 +124,17 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 			return oneAction(actForbidden, "sql on other sessions")
 		}
 		return oneAction(actInternal, tool)
-	case "lsp", "write_bash", "write_powershell", "session_store_sql":
-		return oneAction(actForbidden, tool)
 	case "task", "skill":
 		use := oneAction(actInternal, tool)
 		use.loads = true
 		return use
 	case "read_agent", "write_agent", "list_agents", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
-		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation":
+		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation",
+		"tool_search_tool":
 		return oneAction(actInternal, tool)
+	}
+	if slices.Contains(forbiddenTools, tool) {
+		return oneAction(actForbidden, tool)
 	}
 	use := oneAction(actOutside, tool)
 	if path := fields.text("path"); path != "" { // as in GitHub's get_file_contents
@@ -174,6 +194,21 @@ func searchUse(fields toolFields) toolUse {
 	if fields.text("pattern") == "" {
 		return malformed("The argument pattern is missing")
 	}
+	return use
+}
+
+// globUse is a search of the search subagent's. It covers the workspace, and
+// follows a link that the start of its pattern names.
+func globUse(fields toolFields, key string) toolUse {
+	start := fields.text(key)
+	if at := strings.IndexAny(start, "*?[{"); at >= 0 {
+		start = start[:strings.LastIndexAny(start[:at], `/\`)+1]
+	}
+	use := toolUse{search: true, patterns: true, actions: []action{{actRead, "."}}}
+	if start != "" {
+		use.actions = append(use.actions, action{actRead, start})
+	}
+	use.rewrite = func([]verdict) any { return fields.only("query isRegexp includePattern maxResults") }
 	return use
 }
 

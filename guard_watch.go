@@ -162,6 +162,9 @@ func (w *watch) judge(use toolUse, a action) verdict {
 		return deny("file_busy", "", "A command is running, and may change /tmp. Send this again when it has ended.")
 	case w.scope.managed.asks && !p.managedAllows(w.scope, a, v):
 		return needsApproval() // better here, where the turn goes on, than at the request that would follow
+	case use.quotes && p.needsHook(w.scope):
+		return p.judge(w.scope, action{actForbidden, a.target})
+	case use.patterns && !exists(v.path):
 	case use.loads:
 		if err := w.recheck(); err != nil {
 			return deny("secret_path", "", "%s Go on without it.", asFailure(err).Message)

@@ -197,8 +197,9 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	if !k.cfg.telemetry {
 		return
 	}
+	hidden := k.cfg.policy.hiddenTools()
 	for _, notice := range turn.notices {
-		if len(res.Notices) < maxNotices {
+		if notice = withoutHidden(notice, hidden); notice != "" && len(res.Notices) < maxNotices {
 			res.notice("%s", notice)
 		}
 	}

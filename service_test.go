@@ -31,6 +31,7 @@ const defaultServiceModel = "claude-sonnet-5"
 type service struct {
 	login string
 	model *model
+	tools []string // of GitHub's server; set before Copilot starts
 
 	mu      sync.Mutex
 	routes  []serviceRoute
@@ -45,7 +46,8 @@ type serviceRoute struct {
 // signedIn switches a realWorld from offline to an account of its own.
 func (w *world) signedIn() *service {
 	w.t.Helper()
-	s := &service{login: "user" + strings.ToLower(rand.Text()[:8]), model: w.model}
+	s := &service{login: "user" + strings.ToLower(rand.Text()[:8]), model: w.model,
+		tools: strings.Fields("get_file_contents search_code web_search issue_read pull_request_read get_job_logs")}
 	authority, certificate := serviceCertificates()
 	authorityFile, cache := w.dir+"/authority.pem", w.dir+"/cache"
 	// Copilot caches managed settings beside its unpacked program. Share only the program.
@@ -104,7 +106,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.HasSuffix(path, "/chat/completions"):
 		s.model.ServeHTTP(w, r)
 	case strings.HasPrefix(path, "/mcp"):
-		serveGitHubTools(w, r)
+		s.serveGitHubTools(w, r)
 	case strings.Contains(r.Host, "telemetry"):
 		serveJSON(w, object{})
 	default:
@@ -171,7 +173,7 @@ func serviceModel(id, vendor string, efforts ...string) object {
 }
 
 // serveGitHubTools is GitHub's MCP server. Each tool answers GITHUB_RESULT and its name.
-func serveGitHubTools(w http.ResponseWriter, r *http.Request) {
+func (s *service) serveGitHubTools(w http.ResponseWriter, r *http.Request) {
 	var message struct {
 		ID     json.RawMessage
 		Method string
@@ -195,9 +197,7 @@ func serveGitHubTools(w http.ResponseWriter, r *http.Request) {
 		}
 	case "tools/list":
 		var listed []object
-		for _, name := range []string{
-			"get_file_contents", "search_code", "web_search", "issue_read", "pull_request_read", "get_job_logs",
-		} {
+		for _, name := range s.tools {
 			listed = append(listed, object{
 				"name": name, "description": name,
 				"annotations": object{"readOnlyHint": true}, "inputSchema": object{"type": "object"},
