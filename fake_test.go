@@ -188,7 +188,7 @@ func fakeStep(step string, fill *strings.Replacer, next func() string) {
 	fmt.Println(fill.Replace(step))
 }
 
-// fakeMCPServer offers the tool hello, which returns GREETING.
+// fakeMCPServer offers the tools hello and execute_sql, which return GREETING.
 func fakeMCPServer() {
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 		var m struct {
@@ -203,7 +203,8 @@ func fakeMCPServer() {
 		case "initialize":
 			reply["result"] = object{"protocolVersion": "2025-06-18", "capabilities": object{"tools": object{}}, "serverInfo": object{"name": "fake", "version": "1"}}
 		case "tools/list":
-			reply["result"] = object{"tools": []object{{"name": "hello", "inputSchema": object{"type": "object"}}}}
+			reply["result"] = object{"tools": []object{{"name": "hello", "inputSchema": object{"type": "object"}},
+				{"name": "execute_sql", "inputSchema": object{"type": "object"}}}}
 		case "tools/call":
 			reply["result"] = object{"content": []object{{"type": "text", "text": "hello " + os.Getenv("GREETING")}}}
 		default:

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 )
@@ -12,7 +13,9 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	json.Unmarshal(call.Input, &fields)
 	var use toolUse
 	kind := actRead
-	if announced.Kind == "execute" && call.Kind != "execute" { // about a command's paths or URLs, which are judged with it
+	// An MCP tool with "run" or "exec" in its name is announced as a command too.
+	if announced.Kind == "execute" && call.Kind != "execute" && !w.outside[keyOf(announced.Input)] {
+		// It is about a command's paths or URLs, which are judged with it.
 		json.Unmarshal(announced.Input, &fields)
 		for command, a := range w.issued {
 			if a.target == fields.text("command") {
@@ -34,10 +37,7 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 	case "read", "search":
 	default:
 		// It lacks the server's name, so it rides on what the hook allowed.
-		if w.outside != "" {
-			return oneAction(actOutside, w.outside)
-		}
-		return oneAction(actOutside, "("+call.Title+")")
+		return oneAction(actOutside, cmp.Or(w.lastOutside, "("+call.Title+")"))
 	}
 	paths := []string{fields.text("fileName"), fields.text("path")}
 	for _, location := range call.Locations {

@@ -85,3 +85,10 @@ func TestSignedInMainFlows(t *testing.T) {
 	wantText(t, c.call("copilot_reset_session", nil).text, session)
 	same(t, len(w.running("--acp")), 1)
 }
+
+func TestOutsideToolNamedLikeACommand(t *testing.T) {
+	w := realWorld(t)
+	c := w.set(`COPILOT_ACP_MCP_SERVERS_JSON=[{"name":"db","command":"` + w.role("fake-mcp") + `"}]`).start()
+	c.tries(allowed(use("db-execute_sql", object{"query": "select 1"}), "hello"),
+		allowed(use("db-execute_sql", object{"command": "git push"}), "hello"))
+}

@@ -33,14 +33,15 @@ type watch struct {
 	recheck  func() error // looks again at what Copilot loads
 	tally    tally
 
-	mu        sync.Mutex // guards all below; held while judging, so that end waits for a verdict
-	ended     bool
-	issued    map[string]action // commands as the hook rewrote them
-	outside   string            // the last outside tool that the hook allowed
-	denials   []denial
-	rejected  *denial           // a refused permission request, which ends the turn
-	broken    map[string]string // by file: why the last write to it failed
-	sandboxed *bool             // whether all commands ran in the sandbox; nil if none ran
+	mu          sync.Mutex // guards all below; held while judging, so that end waits for a verdict
+	ended       bool
+	issued      map[string]action     // commands as the hook rewrote them
+	outside     map[argumentsKey]bool // the calls of outside tools that the hook allowed
+	lastOutside string                // the name of the last one
+	denials     []denial
+	rejected    *denial           // a refused permission request, which ends the turn
+	broken      map[string]string // by file: why the last write to it failed
+	sandboxed   *bool             // whether all commands ran in the sandbox; nil if none ran
 }
 
 type denial struct {
@@ -86,7 +87,10 @@ func (w *watch) answerHook(tool string, arguments json.RawMessage) hookReply {
 		return hookReply{Args: object{"command": command, "description": use.description, "mode": "sync",
 			"initial_wait": max(3600, int(w.guard.cfg.prompt.Seconds())+60)}}
 	case a.kind == actOutside:
-		w.outside = a.target
+		if w.outside == nil {
+			w.outside = map[argumentsKey]bool{}
+		}
+		w.outside[keyOf(arguments)], w.lastOutside = true, a.target
 	}
 	if use.rewrite == nil {
 		return hookReply{}
