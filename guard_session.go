@@ -31,7 +31,8 @@ type sessionCheck struct {
 	trusted          bool
 	seen             map[string]bool
 
-	hooked  bool            // our hook is loaded
+	hooked  bool // our hook is loaded
+	hooks   []otherHook
 	missing error           // a listed file is not there, which is harmless only if the list is stale
 	loaded  []string        // the instruction files, and the folders of skills
 	imports []string        // what they name with @
@@ -66,6 +67,8 @@ func (c *sessionCheck) run(report, plugin string) error {
 				c.hooked = c.hooked || strings.HasPrefix(line, "- preToolUse:")
 			case !c.trusted && within(c.top, path) && isFile(path) && (!within(c.copilotHome, path) || within(c.copilotHome, c.top)):
 				return c.bringsCode(path, "is a hook")
+			default:
+				c.hooks = append(c.hooks, otherHook{source, strings.HasPrefix(line, "- preToolUse:")})
 			}
 		}
 	}

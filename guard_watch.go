@@ -29,6 +29,8 @@ type watch struct {
 	// Set for a turn.
 	cancel   context.CancelCauseFunc
 	hooked   bool // Copilot has loaded our hook
+	hooks    []otherHook
+	outcomes hookOutcomes
 	progress func(title string)
 	recheck  func() error // looks again at what Copilot loads
 	tally    tally
@@ -301,6 +303,7 @@ func (w *watch) toolStarted(call acpToolCall) {
 
 // toolEnded is the third layer. It runs on the reader, so it must not wait for a verdict.
 func (w *watch) toolEnded(call acpToolCall) {
+	w.outcomes.note(call, w.hooks, w.scope.root)
 	judged, wrote := w.tally.settle(call)
 	if wrote {
 		go func() {
@@ -373,7 +376,7 @@ func isSystemError(message string) bool {
 func (w *watch) end() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.ended = true
+	w.ended, w.denials = true, append(w.denials, w.outcomes.denials...)
 	w.tally.endAll()
 	w.catchUpLocked()
 }

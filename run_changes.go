@@ -16,7 +16,20 @@ func (r *result) describeChanges(cfg *config, record *record) {
 	}
 	root, own := record.root(), record.changes()
 	r.ChangedFiles = describeFiles(root, slices.Concat(record.stranded, own))
+	duringHooks := r.OtherChanges // which holds the run's own files too
 	r.OtherChanges = describeFiles(root, record.otherChanges())
+	listed := map[string]bool{}
+	for _, path := range record.ownPaths() {
+		listed[relative(root, path)] = true
+	}
+	for _, file := range r.OtherChanges {
+		listed[file.Path] = true
+	}
+	for _, file := range duringHooks {
+		if !listed[file.Path] {
+			r.OtherChanges, listed[file.Path] = append(r.OtherChanges, file), true
+		}
+	}
 	for _, notice := range record.notices {
 		r.notice("%s", notice)
 	}

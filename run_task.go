@@ -95,13 +95,16 @@ func (k *task) prompt(ctx context.Context, text string) (answer string, denials 
 	defer limit.Stop()
 	short := strings.NewReplacer(k.scope.root+string(filepath.Separator), "")
 	w, report := k.watch(ctx), c.report
-	w.cancel, w.hooked = abort, c.hooked
+	w.cancel, w.hooked, w.hooks = abort, c.hooked, c.hooks
 	w.progress = func(title string) { k.run.report(short.Replace(title)) }
 	w.recheck = func() error { return newSessionCheck(k.cfg, k.scope, k.origin).run(report, "") }
+	changed := w.followHooks()
 	k.guard.begin(c.id, w)
 	// Our words come first, or a prompt that starts with / would run as a command.
 	turn, err := c.prompt(ctx, k.cfg.policy.briefing(k.scope)+"\n\n"+text, w)
 	k.guard.end(c.id, w)
+	others := describeFiles(k.scope.root, changed())
+	k.update(func(res *result) { res.OtherChanges = append(res.OtherChanges, others...) })
 
 	for i, call := range turn.toolCalls {
 		turn.toolCalls[i].Title = short.Replace(call.Title)
@@ -125,7 +128,7 @@ func turnFailure(turn *acpTurn, w *watch) error {
 		return fail(codeStoppedEarly, "What it said until then is below. Ask it to go on, or ask for less.",
 			"Copilot stopped before the end, for the reason %q.", turn.stopReason)
 	}
-	return w.writeFailure()
+	return cmp.Or(w.writeFailure(), w.outcomes.failure())
 }
 
 func blocked(d denial) *failure {

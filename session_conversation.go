@@ -28,6 +28,7 @@ type conversation struct {
 	report    string // its answer to /env, once it is set up
 	sandbox   copilotSandbox
 	hooked    bool
+	hooks     []otherHook
 }
 
 // folder returns the session's folder, which Copilot knows of an earlier one.
@@ -160,6 +161,7 @@ func (c *conversation) check(ctx context.Context, s *scope, origin string, dir *
 	err = check.run(report, dir.plugin)
 	first, _ := c.process.stamps.LoadOrStore(c.root, check.stamp.String())
 	c.hooked, s.loaded, s.imports = check.hooked, check.loaded, check.imports
+	c.hooks = check.hooks
 	if err != nil {
 		return err
 	}
