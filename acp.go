@@ -113,7 +113,8 @@ func (a *acpAgent) request(ctx context.Context, id, dir string) (*acpSession, er
 			err = a.call(ctx, method, params, session)
 		}
 	}
-	if failedWith(err, codeAuthRequired) || failedWith(err, codeAccessDenied) || failedWith(err, codeServiceUnreachable) {
+	if failedWith(err, codeAuthRequired) || failedWith(err, codeAccessDenied) ||
+		failedWith(err, codeServiceUnreachable) {
 		a.unfit.Store(true) // a process that started signed out stays so
 	}
 	return session, err

@@ -22,7 +22,8 @@ func TestSignInFailuresAreToldApart(t *testing.T) {
 	}{
 		{"no login", "auth_required", "not signed in",
 			func(w *world, _ *service) { delete(w.env, "COPILOT_GITHUB_TOKEN") }},
-		{"classic token", "auth_required", "classic token", func(w *world, _ *service) { w.set("COPILOT_GITHUB_TOKEN=ghp_madeup") }},
+		{"classic token", "auth_required", "classic token",
+			func(w *world, _ *service) { w.set("COPILOT_GITHUB_TOKEN=ghp_madeup") }},
 		{"refused token", "auth_required", "refused Copilot's token", answers("/user", 401)},
 		{"no access", "access_denied", "does not let this account", answers("/user", 403)},
 		{"broken proxy", "service_unreachable", "could not reach GitHub", func(w *world, _ *service) {

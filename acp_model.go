@@ -68,7 +68,8 @@ func (a *acpAgent) setEffort(ctx context.Context, s *acpSession, effort string) 
 	}
 	model, _ := s.models()
 	if known == nil {
-		return fail(codeUnknownEffort, "Leave out reasoningEffort, or pass a model that copilot_session_status lists with it.",
+		return fail(codeUnknownEffort,
+			"Leave out reasoningEffort, or pass a model that copilot_session_status lists with it.",
 			"The model %q takes no reasoning effort.", model)
 	}
 	return fail(codeUnknownEffort, "Pass one of these as reasoningEffort, or leave it out.",

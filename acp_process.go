@@ -163,7 +163,8 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 	}
 	const hint = "Update the bridge, or set COPILOT_BIN to a Copilot release that it knows."
 	if reply.Version != acpVersion {
-		return fail(codeCopilotError, hint, "%s speaks version %d of ACP, and the bridge version %d.", a.path, reply.Version, acpVersion)
+		return fail(codeCopilotError, hint, "%s speaks version %d of ACP, and the bridge version %d.", a.path,
+			reply.Version, acpVersion)
 	}
 	var missing []string
 	for method, has := range map[string]bool{"session/load": reply.Can.Load,
@@ -173,7 +174,8 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 		}
 	}
 	if slices.Sort(missing); missing != nil {
-		return fail(codeCopilotError, hint, "%s does not offer %s, which the bridge needs.", a.path, strings.Join(missing, " or "))
+		return fail(codeCopilotError, hint, "%s does not offer %s, which the bridge needs.", a.path,
+			strings.Join(missing, " or "))
 	}
 	return nil
 }

@@ -183,7 +183,8 @@ func (t *acpTurn) event(e acpEvent) {
 		t.managed[d.Request.ID] = t.managed[d.Request.ID] || d.Request.Managed
 	case "assistant.usage":
 		t.usage.add(usage{InputTokens: int(d.InputTokens), OutputTokens: int(d.OutputTokens), CachedReadTokens: int(d.CacheReadTokens),
-			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost, AICredits: d.Bill.NanoCredits / 1e9})
+			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost,
+			AICredits: d.Bill.NanoCredits / 1e9})
 		if e.AgentID == "" && d.isConversation() {
 			t.model = cmp.Or(d.Model, t.model)
 		}

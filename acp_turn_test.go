@@ -42,7 +42,8 @@ func TestRateLimitShowsInProgress(t *testing.T) {
 	w.model.respond(refuse(429))
 	run := c.want("running", "ask_copilot", object{"prompt": "go", "waitMs": 0}).res.RunID
 	eventually(t, "the wait is the run's activity", func() bool {
-		return strings.Contains(c.call("copilot_result", object{"runId": run, "waitMs": 50}).res.Activity, "rate limited")
+		return strings.Contains(c.call("copilot_result", object{"runId": run, "waitMs": 50}).res.Activity,
+			"rate limited")
 	})
 	w.model.respond(say("at last"))
 	c.want("completed", "copilot_result", object{"runId": run}, "at last")

@@ -201,7 +201,8 @@ func (c *config) addServers(data []byte) error {
 			return fmt.Errorf("the server %s needs either a command or a url", name)
 		}
 		if strings.Contains(jsonText(server), "${input:") {
-			return fmt.Errorf("the server %s has an ${input:…}, which only VS Code can ask for; write ${VARIABLE}", name)
+			return fmt.Errorf("the server %s has an ${input:…}, which only VS Code can ask for; write ${VARIABLE}",
+				name)
 		}
 		server.Name, server.Type = "", cmp.Or(strings.ToLower(strings.TrimSpace(server.Type)), "http")
 		if server.Command != "" {

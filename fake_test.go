@@ -163,7 +163,8 @@ func fakeStep(step string, fill *strings.Replacer, next func() string) {
 	case "say":
 		step = `{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"$SID","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"` + rest + `"}}}}`
 	case "greet":
-		step = `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,"agentInfo":{"name":"Fake","version":"1.0.102"},` +
+		step = `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,` +
+			`"agentInfo":{"name":"Fake","version":"1.0.102"},` +
 			`"agentCapabilities":{"loadSession":true,"sessionCapabilities":{"close":{},"list":{}}}}}`
 	case "end":
 		step = `{"jsonrpc":"2.0","id":$ID,"result":{"stopReason":"end_turn"}}`

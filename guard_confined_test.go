@@ -36,7 +36,8 @@ func TestManagedSandboxKeepsTheGuard(t *testing.T) {
 		c.tries(allowed(grep("TOKEN"), "ordinary3"), denied("secret_path", view(".env")),
 			allowed(bash("git diff"), "+TOKEN=ordinary3"))
 		c.model.script(replace("src/app.txt", "TOKEN", "NAME"))
-		run := c.want("completed", "copilot_edit", with(editOf("src/app.txt"), object{"requireCleanGit": false}), "+NAME").res.RunID
+		run := c.want("completed", "copilot_edit", with(editOf("src/app.txt"), object{"requireCleanGit": false}),
+			"+NAME").res.RunID
 		c.want("completed", "copilot_undo", object{"runId": run})
 		wantText(t, c.call("copilot_health", nil).text, "!FAIL", "in Copilot's own sandbox")
 		c.stop()

@@ -36,7 +36,8 @@ func (p *policy) hiddenTools() []string {
 // It returns "" if nothing is left.
 func withoutHidden(notice string, hidden []string) string {
 	if start, names, ok := strings.Cut(notice, "Disabled tools: "); ok {
-		rest := slices.DeleteFunc(strings.Split(names, ", "), func(name string) bool { return slices.Contains(hidden, name) })
+		rest := slices.DeleteFunc(strings.Split(names, ", "),
+			func(name string) bool { return slices.Contains(hidden, name) })
 		if len(rest) == 0 {
 			return ""
 		}

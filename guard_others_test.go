@@ -6,15 +6,18 @@ import "testing"
 
 func hookWorld(t *testing.T, event, script string) *world {
 	hooks := object{"version": 1, "hooks": object{event: []object{{"type": "command", "bash": script}}}}
-	return realWorld(t).commit("a.txt", "old\n", "log.txt", "").write("../home/.copilot/hooks/mine.json", jsonText(hooks))
+	return realWorld(t).commit("a.txt", "old\n", "log.txt", "").write("../home/.copilot/hooks/mine.json",
+		jsonText(hooks))
 }
 
 func TestUsersHookDenies(t *testing.T) {
-	c := hookWorld(t, "preToolUse", `case $(cat) in *BAD*) echo '{"permissionDecision":"deny","permissionDecisionReason":"house style"}';;`+
-		` *log.txt*) exit 1;; esac`).start()
+	c := hookWorld(t, "preToolUse",
+		`case $(cat) in *BAD*) echo '{"permissionDecision":"deny","permissionDecisionReason":"house style"}';;`+
+			` *log.txt*) exit 1;; esac`).start()
 	c.model.script(replace("a.txt", "old", "BAD"))
 	r := c.want("blocked", "copilot_edit", editOf("a.txt"), "mine.json said: house style")
-	same(t, []string{r.res.Denials[0].Rule, r.res.Denials[0].Target, c.read("a.txt")}, []string{"user_hook", "a.txt", "old\n"})
+	same(t, []string{r.res.Denials[0].Rule, r.res.Denials[0].Target, c.read("a.txt")},
+		[]string{"user_hook", "a.txt", "old\n"})
 
 	c.model.script(view("log.txt"))
 	c.want("blocked", "ask_copilot", object{"prompt": "go"}, "mine.json failed")

@@ -23,7 +23,8 @@ func TestSignedInToolSearch(t *testing.T) {
 	for i := range 60 { // with so many, Copilot offers a search in their place
 		s.tools = append(s.tools, fmt.Sprint("other", i))
 	}
-	c := w.set("COPILOT_ACP_MODEL=grok-4.7", "COPILOT_CLI_ENABLED_FEATURE_FLAGS=TOOL_SEARCH,GENERIC_CLIENT_TOOL_SEARCH").start()
+	c := w.set("COPILOT_ACP_MODEL=grok-4.7",
+		"COPILOT_CLI_ENABLED_FEATURE_FLAGS=TOOL_SEARCH,GENERIC_CLIENT_TOOL_SEARCH").start()
 	c.tries(allowed(use("tool_search_tool", object{"query": "issue_read"})),
 		allowed(use("github-mcp-server-issue_read", object{}), "GITHUB_RESULT"))
 	same(t, w.model.wasSent("matching tool(s)"), true)
@@ -32,7 +33,8 @@ func TestSignedInToolSearch(t *testing.T) {
 func TestSignedInSearchSubagent(t *testing.T) {
 	w, _ := signedWorld(t)
 	w.commit("a.txt", "TOKEN=ordinary\n", "out", "-> ../outside", "../outside/b.txt", "TOKEN="+marker)
-	w.set("COPILOT_CLI_ENABLED_FEATURE_FLAGS=SEARCH_SUBAGENT,copilot_swe_agent_cli_search_subagent", "SEARCH_SUBAGENT_MODEL=gpt-5.5")
+	w.set("COPILOT_CLI_ENABLED_FEATURE_FLAGS=SEARCH_SUBAGENT,copilot_swe_agent_cli_search_subagent",
+		"SEARCH_SUBAGENT_MODEL=gpt-5.5")
 	search := use(toolSearchSubagent, object{"query": "find"})
 	w.start().tries(denied("forbidden_tool", search))
 	wantText(t, w.model.latest().raw, `!"name":"search_code_subagent","description"`)
@@ -45,7 +47,8 @@ func TestSignedInSearchSubagent(t *testing.T) {
 	}
 	c := w.set("COPILOT_ACP_DENY_SECRET_PATHS=false", "SEARCH_SUBAGENT_MAX_TURNS=20").start()
 	before := len(w.model.seen())
-	c.ask(search, read("a.txt"), find("*.txt"), use("file_search", object{"query": "**/*.txt"}), read("out/b.txt"), find("out/**"))
+	c.ask(search, read("a.txt"), find("*.txt"), use("file_search", object{"query": "**/*.txt"}), read("out/b.txt"),
+		find("out/**"))
 	for i, want := range []string{"ordinary", "ordinary", "a.txt", "(outside_workspace)", "(outside_workspace)"} {
 		wantText(t, w.model.seen()[before+2+i].last(), want)
 	}
@@ -53,7 +56,8 @@ func TestSignedInSearchSubagent(t *testing.T) {
 }
 
 func TestSignedInMainFlows(t *testing.T) {
-	w := realWorld(t).commit("a.txt", "old\n", "b.txt", "old\n", "c.txt", "old\n", "Makefile", "test:\n\tgrep new b.txt\n")
+	w := realWorld(t).commit("a.txt", "old\n", "b.txt", "old\n", "c.txt", "old\n", "Makefile",
+		"test:\n\tgrep new b.txt\n")
 	w.signedIn()
 	c := w.set("COPILOT_ACP_SANDBOX=auto").start()
 	wantText(t, c.call("copilot_health", nil).text, "!FAIL")
@@ -63,21 +67,26 @@ func TestSignedInMainFlows(t *testing.T) {
 	c.want("completed", "copilot_plan", object{"prompt": "how?"}, "THE-PLAN")
 
 	c.model.script(patch("*** Update File: a.txt\n@@\n-old\n+new\n"))
-	dry := c.want("completed", "copilot_edit", with(editOf("a.txt"), object{"dryRun": true, "model": "gpt-5.5"}), "+new").res.RunID
+	dry := c.want("completed", "copilot_edit", with(editOf("a.txt"), object{"dryRun": true, "model": "gpt-5.5"}),
+		"+new").res.RunID
 	applied := c.want("completed", "copilot_apply", object{"runId": dry}).res.RunID
 	c.want("completed", "copilot_result", object{"runId": applied}, "+new")
 
 	report := findingsBlock(object{"severity": "high", "path": "a.txt", "line": 1, "title": "FOUND"})(nil).text
-	c.model.script(ending("broken", report[:len(report)/2]), ending("length", report[:len(report)/2]), say(report[len(report)/2:]))
+	c.model.script(ending("broken", report[:len(report)/2]), ending("length", report[:len(report)/2]),
+		say(report[len(report)/2:]))
 	review := c.want("completed", "copilot_review", object{"model": "grok-4.7"}).res
-	same(t, []any{review.Verdict, len(review.Findings), review.EffectiveModel}, []any{"changes_requested", 1, "grok-4.7"})
+	same(t, []any{review.Verdict, len(review.Findings), review.EffectiveModel},
+		[]any{"changes_requested", 1, "grok-4.7"})
 	c.want("completed", "copilot_undo", object{"runId": applied})
 
 	c.model.script(replace("b.txt", "old", "new"))
-	c.want("completed", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "make test"}), `"passed":true`)
+	c.want("completed", "copilot_edit_and_test", with(editOf("b.txt"), object{"testCommand": "make test"}),
+		`"passed":true`)
 	w.commit()
 	c.model.respond(editTargets(""))
-	c.want("completed", "copilot_bulk_edit", with(editOf("a.txt", "c.txt"), object{"strategy": strategyParallel, "chunkSize": 1}))
+	c.want("completed", "copilot_bulk_edit",
+		with(editOf("a.txt", "c.txt"), object{"strategy": strategyParallel, "chunkSize": 1}))
 	same(t, []string{w.read("a.txt"), w.read("b.txt"), w.read("c.txt")}, []string{"new\n", "new\n", "new\n"})
 
 	session := *c.status().SessionID

@@ -129,7 +129,8 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 		use.loads = true
 		return use
 	case "read_agent", "write_agent", "list_agents", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
-		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell", "fetch_copilot_cli_documentation",
+		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell",
+		"fetch_copilot_cli_documentation",
 		"tool_search_tool":
 		return oneAction(actInternal, tool)
 	}

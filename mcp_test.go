@@ -229,7 +229,8 @@ func TestHTTPRefusals(t *testing.T) {
 		{400, modern, nil}, {400, modern, []string{version, "Mcp-Method: tools/call", "Mcp-Name: other"}}, {400, old, []string{version}},
 		{404, rpcLine(1, "ping", object{"_meta": statelessMeta}), []string{version, "Mcp-Method: ping"}},
 		{400, `{"jsonrpc":"2.0","method":"notifications/initialized"}`, []string{"MCP-Protocol-Version: 1999-01-01"}},
-		{200, rpcLine(1, "tools/list", object{"_meta": statelessMeta}), []string{version, "Mcp-Method: tools/list", "Mcp-Session-Id: stale"}},
+		{200, rpcLine(1, "tools/list", object{"_meta": statelessMeta}),
+			[]string{version, "Mcp-Method: tools/list", "Mcp-Session-Id: stale"}},
 		{202, `{"jsonrpc":"2.0","method":"notifications/initialized"}`, nil},
 		{200, rpcLine(1, "ping", nil), []string{"Host: BRIDGE.test:80", "Origin: https://bridge.test:80"}},
 	} {

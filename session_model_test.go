@@ -22,7 +22,8 @@ func freshWith(model, effort string) object {
 func (c *client) runsWith(args object, model, effort string, texts ...string) reply {
 	c.t.Helper()
 	r := c.want("completed", "ask_copilot", args, texts...)
-	same(c.t, []string{c.model.latest().Model, c.model.latest().Effort, r.res.EffectiveModel}, []string{model, effort, model})
+	same(c.t, []string{c.model.latest().Model, c.model.latest().Effort, r.res.EffectiveModel},
+		[]string{model, effort, model})
 	return r
 }
 
@@ -60,7 +61,8 @@ func TestOwnProviderNeedsAProcessOnlyForAnEffort(t *testing.T) {
 func TestUnknownModelAndEffort(t *testing.T) {
 	w, _ := signedWorld(t)
 	c := w.start()
-	c.want("unknown_model", "ask_copilot", object{"prompt": "hi", "model": "gpt-55"}, `"gpt-55"`, "gpt-5.5, gemini-3.8-flash")
+	c.want("unknown_model", "ask_copilot", object{"prompt": "hi", "model": "gpt-55"}, `"gpt-55"`,
+		"gpt-5.5, gemini-3.8-flash")
 	c.want("unknown_effort", "ask_copilot", freshWith("gpt-5.5", "max"), "none, low, medium, high, xhigh")
 	c.want("unknown_effort", "ask_copilot", freshWith("claude-haiku-4.5", "low"), "takes no reasoning effort")
 	wantText(t, w.set("COPILOT_ACP_MODEL=gpt-55").start().call("copilot_health", nil).text, "FAIL", "unknown_model")
