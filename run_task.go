@@ -48,8 +48,6 @@ func (k *task) enter(s *scope) {
 
 func (k *task) git() gitRepo { return newGit(k.cfg, k.origin).in(k.scope.root) }
 
-func (k *task) judge(a action) verdict { return k.cfg.policy.judge(k.scope, a) }
-
 // inFreshSession runs work with a copy of the task that has a session of its own.
 func (k *task) inFreshSession(ctx context.Context, o options, work func(*task) error) error {
 	request := sessionRequest{root: k.scope.root, fresh: true, options: o, runID: k.run.head.ID, cancel: k.run.cancel}
