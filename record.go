@@ -272,7 +272,10 @@ func (r *record) propose(from *record, changes []change) error {
 	for _, c := range changes {
 		for _, s := range []fileState{c.From, c.To} {
 			data, err := from.content(s)
-			if err = cmp.Or(err, r.keepLocked(s, data)); err != nil {
+			if err == nil {
+				err = r.keepLocked(s, data)
+			}
+			if err != nil {
 				return err
 			}
 		}

@@ -117,7 +117,10 @@ func (r *record) saveLandingLocked(l landing, changes []change) ([]change, error
 			continue
 		}
 		data, err := l.content(c)
-		if err = cmp.Or(err, r.keepLocked(now, old), r.keepLocked(c.To, data)); err != nil {
+		if err == nil {
+			err = cmp.Or(r.keepLocked(now, old), r.keepLocked(c.To, data))
+		}
+		if err != nil {
 			return nil, err
 		}
 		if e, known := r.files[c.path()]; known && e.To != now { // someone else has, since the run last wrote it

@@ -117,14 +117,20 @@ func writeChange(c change, data []byte, temp string) error {
 	case c.To.Kind == "":
 		return nil
 	case c.To.Kind == kindFolder:
-		return cmp.Or(os.Mkdir(path, c.To.Mode), os.Chmod(path, c.To.Mode))
+		if err := os.Mkdir(path, c.To.Mode); err != nil {
+			return err
+		}
+		return os.Chmod(path, c.To.Mode)
 	case replace:
 		return os.Rename(temp, path)
 	case now.Kind == kindFile && c.To.Kind == kindFile && !isHardLinked(path):
 		return overwrite(path, c.To.Mode, data)
 	}
 	os.Remove(temp)
-	return cmp.Or(makeFile(temp, c.To, data), os.Rename(temp, path)) // a second try, to report why it fails
+	if err := makeFile(temp, c.To, data); err != nil { // a second try, to report why it fails
+		return err
+	}
+	return os.Rename(temp, path)
 }
 
 // prepareFile makes the file that is to replace c's in one step. It fails where

@@ -66,8 +66,11 @@ func runTime(id string) (time.Time, bool) {
 
 // ids returns the runs on a shelf, oldest first.
 func (s *store) ids(shelf string) []string {
+	if s.dir == "" {
+		return nil
+	}
 	folder, err := os.Open(filepath.Join(s.dir, shelf))
-	if err != nil || s.dir == "" {
+	if err != nil {
 		return nil
 	}
 	defer folder.Close()

@@ -105,7 +105,10 @@ func (r *record) lookLocked(ctx context.Context, w *write, path string, busy fun
 		return e, nil
 	}
 	now, data, err := observe(path)
-	if err = cmp.Or(err, r.keepLocked(now, data)); err != nil {
+	if err == nil {
+		err = r.keepLocked(now, data)
+	}
+	if err != nil {
 		return e, err
 	}
 	if !known {
