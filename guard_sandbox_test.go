@@ -27,15 +27,6 @@ func (w *world) sandboxed() *world {
 	return w
 }
 
-func together(steps ...modelStep) modelStep {
-	return func(r *modelRequest) (reply modelReply) {
-		for _, step := range steps {
-			reply.calls = append(reply.calls, step(r).calls...)
-		}
-		return reply
-	}
-}
-
 func changesOf(r reply) (changes []string) {
 	for _, f := range r.res.ChangedFiles {
 		changes = append(changes, f.Change+" "+f.Path)

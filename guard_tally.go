@@ -35,7 +35,24 @@ const (
 	touchesFiles touch = 1 << iota
 	touchesTemp
 	touchesSandbox
+	touchesByWriting
+	touchesByLayout // which files it changes depends on what is there, as with `cp a b`
 )
+
+// rivals are the touches that must not be pending beside t.
+func (t touch) rivals() (rivals touch) {
+	if t&touchesByWriting != 0 {
+		rivals |= touchesByLayout
+	}
+	if t&touchesByLayout != 0 {
+		rivals |= touchesByWriting
+	}
+	return rivals
+}
+
+func followsLayout(st step) bool {
+	return among("cp mv rm", st.words[0]) || st.words[0] == "chmod" && hasLetter(st.words, "R")
+}
 
 func touchOf(use toolUse, verdicts []verdict) (t touch) {
 	for i, v := range verdicts {
@@ -46,6 +63,10 @@ func touchOf(use toolUse, verdicts []verdict) (t touch) {
 			t |= touchesSandbox
 		case v.temp:
 			t |= touchesFiles | touchesTemp
+		case slices.ContainsFunc(v.steps, followsLayout):
+			t |= touchesFiles | touchesByWriting | touchesByLayout
+		case kind == actWrite || v.writes != nil || v.mayWrite:
+			t |= touchesFiles | touchesByWriting
 		case kind != actInternal:
 			t |= touchesFiles
 		}

@@ -138,6 +138,11 @@ func (w *watch) decideLocked(layer, tool string, use toolUse, begun *write) ([]v
 			return refuse(a, verdicts[i])
 		}
 	}
+	// Copilot runs the hooks of a whole batch first, and then its tools at once.
+	if !use.requested && w.tally.pending(touchOf(use, verdicts).rivals()) {
+		return refuse(use.actions[0], deny("file_busy", "", "cp, mv and rm cannot run beside another change. "+
+			"Send this again now that the other has ended, or join commands with &&."))
+	}
 	write, err := w.beginWrite(use, verdicts, begun)
 	if err != nil {
 		return refuse(use.actions[0], unsaved(use.actions[0], err))

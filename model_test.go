@@ -132,6 +132,16 @@ func saying(text string, step modelStep) modelStep {
 	}
 }
 
+// together makes the calls of several steps in one batch.
+func together(steps ...modelStep) modelStep {
+	return func(r *modelRequest) (reply modelReply) {
+		for _, step := range steps {
+			reply.calls = append(reply.calls, step(r).calls...)
+		}
+		return reply
+	}
+}
+
 // gate holds the model at a step until the test opens it.
 type gate struct{ reached, open chan struct{} }
 

@@ -494,9 +494,13 @@ func TestGuardFileOperations(t *testing.T) {
 func TestGuardCommandsOfOneBatch(t *testing.T) {
 	w := plainWorld(realWorld(t)).commit()
 	before, c := tree(w.ws), w.start()
-	r := c.ask(func(r *modelRequest) modelReply {
-		return modelReply{calls: slices.Concat(bash("mkdir made")(r).calls, bash("cp a.txt made")(r).calls)}
-	})
+	r := c.ask(together(bash("mkdir made"), bash("cp a.txt made")))
+	wantText(t, c.model.latest().last(), "file_busy")
+	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
+	same(t, tree(w.ws), before)
+
+	r = c.ask(together(bash("mkdir -p made"), create("made/x", "x")), bash("cp a.txt made"))
+	same(t, r.res.Denials, []denial(nil))
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 	same(t, tree(w.ws), before)
 }
