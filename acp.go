@@ -153,7 +153,8 @@ func (a *acpAgent) setMode(ctx context.Context, s *acpSession, mode string) erro
 		}
 		known = append(known, name)
 	}
-	return fail(codeBadConfig, "Fix ACP_SESSION_MODES_JSON and restart the bridge.", "Copilot has no mode %q. Known modes: %s.", mode, strings.Join(known, ", "))
+	return fail(codeBadConfig, "Fix ACP_SESSION_MODES_JSON and restart the bridge.",
+		"Copilot has no mode %q. Known modes: %s.", mode, strings.Join(known, ", "))
 }
 
 // folderOf returns the folder of a stored session.
@@ -172,7 +173,8 @@ func (a *acpAgent) folderOf(ctx context.Context, id string) (string, error) {
 			}
 		}
 		if page.Next == "" || page.Next == params["cursor"] {
-			return "", fail(codeUnknownSession, "Pass the sessionId of an earlier result, or leave it out.", "Copilot has no session %q.", clip(id, 100))
+			return "", fail(codeUnknownSession, "Pass the sessionId of an earlier result, or leave it out.",
+				"Copilot has no session %q.", clip(id, 100))
 		}
 		params["cursor"] = page.Next
 	}

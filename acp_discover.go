@@ -21,7 +21,8 @@ func findCopilot(configured string, getenv func(string) string) ([]string, error
 	} else {
 		name := cmp.Or(configured, "copilot")
 		for _, dir := range installDirs(getenv) {
-			paths = append(paths, filepath.Join(dir, name), filepath.Join(dir, name+".exe"), filepath.Join(dir, name+".cmd"))
+			paths = append(paths, filepath.Join(dir, name), filepath.Join(dir, name+".exe"),
+				filepath.Join(dir, name+".cmd"))
 		}
 	}
 	var found []string
@@ -34,7 +35,9 @@ func findCopilot(configured string, getenv func(string) string) ([]string, error
 	case len(found) > 0:
 		return found, nil
 	case configured != "":
-		return nil, fail(codeCopilotNotFound, installHint, "COPILOT_BIN or COPILOT_CLI_PATH names %q, which is neither a program nor an npm shim with its package.", configured)
+		return nil, fail(codeCopilotNotFound, installHint,
+			"COPILOT_BIN or COPILOT_CLI_PATH names %q, which is neither a program nor an npm shim with its package.",
+			configured)
 	}
 	return nil, fail(codeCopilotNotFound, installHint, "No copilot program is on PATH or in the usual install places.")
 }
@@ -42,13 +45,20 @@ func findCopilot(configured string, getenv func(string) string) ([]string, error
 // installDirs leaves out relative entries of PATH, which a repository could fill.
 func installDirs(getenv func(string) string) []string {
 	home := homeIn(getenv)
-	dirs := append(filepath.SplitList(getenv("PATH")), "/usr/local/bin", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin")
+	dirs := append(filepath.SplitList(getenv("PATH")), "/usr/local/bin", "/opt/homebrew/bin",
+		"/home/linuxbrew/.linuxbrew/bin")
 	const launcher = "Code/User/globalStorage/github.copilot-chat/copilotCli"
 	for _, place := range [][2]string{
-		{home, ".local/bin"}, {home, ".npm-global/bin"}, {getenv("NPM_CONFIG_PREFIX"), "bin"}, {getenv("APPDATA"), "npm"},
+		{home, ".local/bin"},
+		{home, ".npm-global/bin"},
+		{getenv("NPM_CONFIG_PREFIX"), "bin"},
+		{getenv("APPDATA"), "npm"},
 		{getenv("LOCALAPPDATA"), "Microsoft/WinGet/Packages/GitHub.Copilot_*"},
-		{home, ".local/share/gh/copilot"}, {getenv("LOCALAPPDATA"), "GitHub CLI/copilot"},
-		{home, ".config/" + launcher}, {home, "Library/Application Support/" + launcher}, {getenv("APPDATA"), launcher},
+		{home, ".local/share/gh/copilot"},
+		{getenv("LOCALAPPDATA"), "GitHub CLI/copilot"},
+		{home, ".config/" + launcher},
+		{home, "Library/Application Support/" + launcher},
+		{getenv("APPDATA"), launcher},
 	} {
 		if place[0] != "" {
 			matches, _ := filepath.Glob(filepath.Join(place[0], place[1]))
@@ -74,13 +84,18 @@ func resolveShim(path string) string {
 	if err != nil || !isFile(real) {
 		return ""
 	}
-	script := slices.Contains([]string{".cmd", ".bat", ".ps1"}, strings.ToLower(filepath.Ext(real))) || isFile(real+".cmd")
+	script := slices.Contains([]string{".cmd", ".bat", ".ps1"}, strings.ToLower(filepath.Ext(real))) ||
+		isFile(real+".cmd")
 	if !script && filepath.Base(real) != "npm-loader.js" {
 		return path
 	}
 	platform := npmPlatform()
-	for _, scope := range []string{"node_modules/@github", "..", "node_modules/@github/copilot/node_modules/@github", "../@github"} {
-		for _, name := range []string{platform + "/copilot", platform + "/copilot.exe", strings.Replace(platform, "-", "musl-", 1) + "/copilot"} {
+	for _, scope := range []string{
+		"node_modules/@github", "..", "node_modules/@github/copilot/node_modules/@github", "../@github",
+	} {
+		for _, name := range []string{
+			platform + "/copilot", platform + "/copilot.exe", strings.Replace(platform, "-", "musl-", 1) + "/copilot",
+		} {
 			if native := filepath.Join(filepath.Dir(real), scope, "copilot-"+name); isFile(native) {
 				return native
 			}

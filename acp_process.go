@@ -108,7 +108,8 @@ func (a *acpAgent) read(stdout *os.File) {
 	})
 	a.unfit.Store(true)
 	if err == errLineTooLong {
-		a.stop(fail(codeOutputLimit, "Ask for less output at a time.", "Copilot sent a message of over %d MB.", maxAgentLine>>20))
+		a.stop(fail(codeOutputLimit, "Ask for less output at a time.", "Copilot sent a message of over %d MB.",
+			maxAgentLine>>20))
 	}
 	a.stop(nil)
 	stdout.Close()
@@ -151,7 +152,8 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 		"clientCapabilities": object{"_meta": object{"github.com/copilot": object{"events": acpEvents}}},
 	}, &reply)
 	if f, ok := errors.AsType[*failure](err); ok && f.Code == codeCopilotExited {
-		f.Hint = "Check that this is GitHub's Copilot CLI, " + oldestCopilot + " or newer, and that COPILOT_ARGS_JSON is right. " + installHint
+		f.Hint = "Check that this is GitHub's Copilot CLI, " + oldestCopilot +
+			" or newer, and that COPILOT_ARGS_JSON is right. " + installHint
 	}
 	if err != nil {
 		return err
@@ -191,7 +193,8 @@ func (a *acpAgent) watchForQuestion(ctx context.Context, cancel context.CancelCa
 		text := strings.TrimSpace(a.output.String())
 		line := strings.ToLower(text[strings.LastIndex(text, "\n")+1:])
 		if text == last && (strings.HasSuffix(line, "?") || strings.Contains(line, "y/n")) {
-			cancel(fail(codeCopilotNotFound, "Run it once in a terminal and answer. "+installHint, "%s is waiting for an answer: %q.", a.path, text))
+			cancel(fail(codeCopilotNotFound, "Run it once in a terminal and answer. "+installHint,
+				"%s is waiting for an answer: %q.", a.path, text))
 		}
 		last = text
 	}
@@ -217,7 +220,8 @@ func (a *acpAgent) explain(method string, err error) error {
 	switch {
 	case err == context.DeadlineExceeded:
 		a.unfit.Store(true)
-		return fail(codeStartupTimeout, "Raise STARTUP_TIMEOUT_MS, or look for an MCP server of Copilot's that is stuck.",
+		return fail(codeStartupTimeout,
+			"Raise STARTUP_TIMEOUT_MS, or look for an MCP server of Copilot's that is stuck.",
 			"%s did not answer %s within %v.%s", a.path, method, a.startup, a.lastOutput())
 	case err == errConnClosed:
 		<-a.dead

@@ -18,8 +18,10 @@ const (
 	maxNotices = 50
 )
 
-var acpEvents = []string{"assistant.message_delta", "assistant.usage", "session.error", "session.info", "session.warning",
-	"subagent.started", "permission.requested", "assistant.turn_start", "model.call_failure"}
+var acpEvents = []string{
+	"assistant.message_delta", "assistant.usage", "session.error", "session.info", "session.warning",
+	"subagent.started", "permission.requested", "assistant.turn_start", "model.call_failure",
+}
 
 // acpWatcher follows a turn. Only permit may wait: the others run on the reader.
 type acpWatcher interface {
@@ -182,9 +184,15 @@ func (t *acpTurn) event(e acpEvent) {
 	case "permission.requested":
 		t.managed[d.Request.ID] = t.managed[d.Request.ID] || d.Request.Managed
 	case "assistant.usage":
-		t.usage.add(usage{InputTokens: int(d.InputTokens), OutputTokens: int(d.OutputTokens), CachedReadTokens: int(d.CacheReadTokens),
-			CachedWriteTokens: int(d.CacheWriteTokens), ModelCalls: 1, Cost: d.Cost,
-			AICredits: d.Bill.NanoCredits / 1e9})
+		t.usage.add(usage{
+			InputTokens:       int(d.InputTokens),
+			OutputTokens:      int(d.OutputTokens),
+			CachedReadTokens:  int(d.CacheReadTokens),
+			CachedWriteTokens: int(d.CacheWriteTokens),
+			ModelCalls:        1,
+			Cost:              d.Cost,
+			AICredits:         d.Bill.NanoCredits / 1e9,
+		})
 		if e.AgentID == "" && d.isConversation() {
 			t.model = cmp.Or(d.Model, t.model)
 		}
@@ -242,7 +250,8 @@ func (t *acpTurn) chunk(text string) {
 	case e.AgentID != "":
 	case len(t.said.text)+len(text) > maxAnswer:
 		if t.watcher != nil {
-			t.watcher.abort(fail(codeOutputLimit, "Ask for less, or have Copilot write it to a file.", "The answer passed %d MB.", maxAnswer>>20))
+			t.watcher.abort(fail(codeOutputLimit, "Ask for less, or have Copilot write it to a file.",
+				"The answer passed %d MB.", maxAnswer>>20))
 		}
 	default:
 		t.said.add(e.Data.MessageID, text)

@@ -56,7 +56,10 @@ func (w *world) program(words ...string) *exec.Cmd {
 func timeStart(w *world, words []string) (millis, megabytes float64) {
 	cmd := w.program(words...)
 	in, out := must(cmd.StdinPipe()), bufio.NewReaderSize(must(cmd.StdoutPipe()), 1<<16)
-	requests := []string{rpcLine(1, "initialize", object{"protocolVersion": "2025-06-18", "capabilities": object{}}) + "\n", rpcLine(2, "tools/list", object{}) + "\n"}
+	requests := []string{
+		rpcLine(1, "initialize", object{"protocolVersion": "2025-06-18", "capabilities": object{}}) + "\n",
+		rpcLine(2, "tools/list", object{}) + "\n",
+	}
 	var list []byte
 	millis = millisOf(func() {
 		check(w.t, cmd.Start())
@@ -97,7 +100,8 @@ func askDirectly(w *world) asker {
 		go func() {
 			id := persistent
 			if fresh || id == "" {
-				_, rest, _ := strings.Cut(c.request("session/new", object{"cwd": w.ws, "mcpServers": []string{}}).raw, `"sessionId":"`)
+				_, rest, _ := strings.Cut(c.request("session/new", object{"cwd": w.ws, "mcpServers": []string{}}).raw,
+					`"sessionId":"`)
 				id, _, _ = strings.Cut(rest, `"`)
 			}
 			if !fresh {
@@ -125,8 +129,10 @@ func BenchmarkCompare(b *testing.B) {
 	if peer := strings.Fields(os.Getenv("BRIDGE_BENCH_PEER")); len(peer) > 0 {
 		names, sides = append(names, "peer"), append(sides, peer)
 	}
-	measures := []string{"start to tools/list, ms", "idle memory, MB", "first call, ms", "later call, ms", "fresh call, ms",
-		"8 at once: all memory, MB", "8 at once: time beyond the model, ms", "fresh call with another model, ms"}
+	measures := []string{
+		"start to tools/list, ms", "idle memory, MB", "first call, ms", "later call, ms", "fresh call, ms",
+		"8 at once: all memory, MB", "8 at once: time beyond the model, ms", "fresh call with another model, ms",
+	}
 	samples := make([][8][]float64, len(sides))
 	var worlds []*world
 	for range sides {
@@ -260,7 +266,8 @@ func BenchmarkCommand(b *testing.B) {
 			inTurn := func(c *client) float64 {
 				var gaps []float64
 				last := time.Now()
-				step := after(func() { gaps, last = append(gaps, time.Since(last).Seconds()*1000), time.Now() }, bash("true"))
+				step := after(func() { gaps, last = append(gaps, time.Since(last).Seconds()*1000), time.Now() },
+					bash("true"))
 				w.model.script(slices.Repeat([]modelStep{step}, 30)...)
 				r := c.want("completed", "ask_copilot", object{"prompt": "go", "freshSession": true})
 				same(b, r.res.Sandbox, new(c == boxed))
@@ -269,7 +276,8 @@ func BenchmarkCommand(b *testing.B) {
 			inShell := func(words ...string) float64 {
 				var took []float64
 				for range 15 {
-					took = append(took, millisOf(func() { check(b, w.program(append(words, "bash", "-c", "true")...).Run()) }))
+					took = append(took,
+						millisOf(func() { check(b, w.program(append(words, "bash", "-c", "true")...).Run()) }))
 				}
 				return median(took)
 			}
@@ -305,7 +313,8 @@ func BenchmarkStrategies(b *testing.B) {
 		for _, strategy := range []string{strategyChunked, strategyParallel} {
 			var r reply
 			took[strategy] = append(took[strategy], millisOf(func() {
-				r = c.want("completed", "copilot_bulk_edit", with(editOf("src"), object{"strategy": strategy, "chunkSize": 1}), "+new")
+				r = c.want("completed", "copilot_bulk_edit",
+					with(editOf("src"), object{"strategy": strategy, "chunkSize": 1}), "+new")
 			}))
 			c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 		}
@@ -370,7 +379,8 @@ func BenchmarkTools(b *testing.B) {
 				}
 				fmt.Fprintf(table, "\t%.1f", median(took))
 			}
-			fmt.Fprintf(table, "\t%.1f\t%d\n", (cpuMillis(c.cmd.Process.Pid)-cpu)/float64(repeats), peakMemory(c.cmd.Process.Pid)>>20)
+			fmt.Fprintf(table, "\t%.1f\t%d\n", (cpuMillis(c.cmd.Process.Pid)-cpu)/float64(repeats),
+				peakMemory(c.cmd.Process.Pid)>>20)
 			if undo != nil {
 				fmt.Fprintf(table, "  its undo\t%.1f\t%.1f\t%.1f\t\t\n",
 					median(undo[:repeats]), median(undo[repeats:2*repeats]), median(undo[2*repeats:]))
@@ -411,7 +421,8 @@ func BenchmarkTools(b *testing.B) {
 				job{"edit", "copilot_edit", editOf("a.txt"), edit},
 				job{"edit and test", "copilot_edit_and_test", test, edit},
 				job{"review", "copilot_review", nil, nil})
-			run(w, 1, job{"dry run", "copilot_edit", dry, edit}, job{"parallel_worktrees", "copilot_bulk_edit", parallel, nil})
+			run(w, 1, job{"dry run", "copilot_edit", dry, edit},
+				job{"parallel_worktrees", "copilot_bulk_edit", parallel, nil})
 		})
 		large("dependencies", 30_000, func(w *world, n int) {
 			run(w.manyFiles("node_modules", n).commit(".gitignore", "node_modules\n"), 3,
@@ -424,7 +435,8 @@ func BenchmarkTools(b *testing.B) {
 		})
 		large("runs", 1_000, func(w *world, n int) {
 			w.commit().storeRuns(n)
-			run(w, 5, job{"edit", "copilot_edit", editOf("a.txt"), edit}, job{"session list", "copilot_session", nil, nil})
+			run(w, 5, job{"edit", "copilot_edit", editOf("a.txt"), edit},
+				job{"session list", "copilot_session", nil, nil})
 		})
 		large("changed", 100, func(w *world, n int) {
 			chunked := with(editOf("src"), object{"strategy": strategyChunked})
@@ -438,7 +450,9 @@ func BenchmarkTools(b *testing.B) {
 			run(w, 1, job{"one turn", "ask_copilot", fresh(ask), func() []modelStep { return viewMany(n) }})
 		})
 		large("megabytes", 2, func(w *world, n int) {
-			run(w, 1, job{"one answer", "ask_copilot", fresh(ask), one(say(strings.Repeat("twenty bytes of text", 50_000*n)))})
+			run(w, 1, job{
+				"one answer", "ask_copilot", fresh(ask), one(say(strings.Repeat("twenty bytes of text", 50_000*n))),
+			})
 		})
 	}
 }

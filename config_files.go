@@ -38,7 +38,8 @@ func checkJSON(data []byte) error {
 	}
 	line := func(offset int64) int { return 1 + bytes.Count(data[:max(offset-1, 0)], []byte("\n")) }
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
-		return fmt.Errorf("line %d: %v (JSON has no comments or trailing commas, and uses plain double quotes)", line(bad.Offset), bad)
+		return fmt.Errorf("line %d: %v (JSON has no comments or trailing commas, and uses plain double quotes)",
+			line(bad.Offset), bad)
 	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.UseNumber()
@@ -88,7 +89,8 @@ func (c *config) applyPolicyObject(table []setting, prefix string, data []byte) 
 	known = slices.Compact(known)
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(data, &fields) != nil || fields == nil {
-		return fmt.Errorf("%s must be an object with keys among %s", cmp.Or(strings.TrimSuffix(prefix, "."), "it"), strings.Join(known, ", "))
+		return fmt.Errorf("%s must be an object with keys among %s", cmp.Or(strings.TrimSuffix(prefix, "."), "it"),
+			strings.Join(known, ", "))
 	}
 	if version, ok := fields["version"]; ok && prefix == "" {
 		if strings.Trim(string(version), `"`) != policyVersion {

@@ -175,7 +175,8 @@ func (c *config) managedRules() (managedRules, error) {
 		return fail(codeGuardFailed, "Mend or remove that file; Copilot fetches its cache again.",
 			"Cannot read the organisation's rules in %s: %v.", path, err)
 	}
-	cache := filepath.Join(cmp.Or(c.getenv("COPILOT_CACHE_HOME"), filepath.Join(c.cacheHome(), "copilot")), "managed-settings")
+	cache := filepath.Join(cmp.Or(c.getenv("COPILOT_CACHE_HOME"), filepath.Join(c.cacheHome(), "copilot")),
+		"managed-settings")
 	entries, _ := os.ReadDir(cache)
 	asking, others := 0, 0
 	for _, entry := range entries {
@@ -231,8 +232,8 @@ func (c *config) childEnv(more ...string) []string {
 		// The host's keys and sockets.
 		"ANTHROPIC_", "CLAUDE_", "CLAUDECODE", "OPENAI_API_KEY", "CODEX_", "AWS_BEARER_TOKEN_BEDROCK",
 		// What would point git elsewhere, or defeat its excludes.
-		"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG", "GIT_EXTERNAL_DIFF", "GIT_DIFF_OPTS",
-		"GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS",
+		"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG", "GIT_EXTERNAL_DIFF",
+		"GIT_DIFF_OPTS", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS",
 	}, more...)
 	return slices.DeleteFunc(slices.Clone(c.env), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")

@@ -76,7 +76,9 @@ func TestAgentTranscripts(t *testing.T) {
 				case "want":
 					wantText(t, last.text, rest)
 				case "heard":
-					eventually(t, "the agent hears "+rest, func() bool { return strings.Contains(w.read(w.dir+"/fake/heard"), rest) })
+					eventually(t, "the agent hears "+rest, func() bool {
+						return strings.Contains(w.read(w.dir+"/fake/heard"), rest)
+					})
 				case "#", "on", "":
 				default:
 					t.Fatalf("%s: unknown line %q", file, line)
@@ -86,7 +88,8 @@ func TestAgentTranscripts(t *testing.T) {
 			if left := w.processes(); len(left) > 0 {
 				t.Errorf("left running: %v", left)
 			}
-			if used, all := len(must(filepath.Glob(w.dir+"/fake/used-*"))), strings.Count(script, "\non "); used != all {
+			if used, all := len(must(filepath.Glob(w.dir+"/fake/used-*"))), strings.Count(script,
+				"\non "); used != all {
 				t.Errorf("%d of %d reactions were used", used, all)
 			}
 		})
@@ -128,8 +131,9 @@ func fakeAgent() {
 			m.Params.SessionID = fmt.Sprintf("s-%d-%d", os.Getpid(), sessions)
 		}
 		steps := map[string]string{
-			"initialize":     "greet",
-			"/env":           "say **Custom Instructions**\\n**Hooks**\\n- preToolUse: 1 hook (sources: `" + plugin.Name + "`)\nend",
+			"initialize": "greet",
+			"/env": "say **Custom Instructions**\\n**Hooks**\\n- preToolUse: 1 hook (sources: `" +
+				plugin.Name + "`)\nend",
 			"/sandbox":       "say Command sandboxing is disabled.\nend",
 			"session/prompt": "say fine\nend",
 		}[m.Method]
@@ -137,7 +141,8 @@ func fakeAgent() {
 			steps = `{"jsonrpc":"2.0","id":$ID,"result":{"sessionId":"$SID"}}`
 		}
 		for i, reaction := range reactions {
-			if method, body, _ := strings.Cut(reaction, "\n"); method == m.Method && os.Mkdir(fmt.Sprint(dir, "/used-", i), 0o700) == nil {
+			if method, body, _ := strings.Cut(reaction, "\n"); method == m.Method &&
+				os.Mkdir(fmt.Sprint(dir, "/used-", i), 0o700) == nil {
 				steps = ""
 				for line := range strings.Lines(body) {
 					if strings.HasPrefix(line, "  ") {
@@ -161,7 +166,8 @@ func fakeStep(step string, fill *strings.Replacer, next func() string) {
 		rest = strings.Repeat("x", number)
 		fallthrough
 	case "say":
-		step = `{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"$SID","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"` + rest + `"}}}}`
+		step = `{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"$SID",` +
+			`"update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"` + rest + `"}}}}`
 	case "greet":
 		step = `{"jsonrpc":"2.0","id":$ID,"result":{"protocolVersion":1,` +
 			`"agentInfo":{"name":"Fake","version":"1.0.102"},` +
@@ -202,7 +208,11 @@ func fakeMCPServer() {
 		reply := object{"jsonrpc": "2.0", "id": m.ID}
 		switch m.Method {
 		case "initialize":
-			reply["result"] = object{"protocolVersion": "2025-06-18", "capabilities": object{"tools": object{}}, "serverInfo": object{"name": "fake", "version": "1"}}
+			reply["result"] = object{
+				"protocolVersion": "2025-06-18",
+				"capabilities":    object{"tools": object{}},
+				"serverInfo":      object{"name": "fake", "version": "1"},
+			}
 		case "tools/list":
 			reply["result"] = object{"tools": []object{{"name": "hello", "inputSchema": object{"type": "object"}},
 				{"name": "execute_sql", "inputSchema": object{"type": "object"}}}}

@@ -50,7 +50,8 @@ func (w *watch) spellLocked(tool string, a action, v verdict) string {
 	if v.sandboxed {
 		words := w.guard.relay(w.ctx, w.sandboxJob(tool, text))
 		// The ticket ends the here-document, since the text was written before it was drawn.
-		return fmt.Sprintf("%s <<'%s'\n%s\n%[2]s", joinCommand([]step{{words: words}}, false), words[len(words)-1], text)
+		return fmt.Sprintf("%s <<'%s'\n%s\n%[2]s", joinCommand([]step{{words: words}}, false), words[len(words)-1],
+			text)
 	}
 	if v.steps != nil {
 		steps := slices.Clone(v.steps)

@@ -42,8 +42,15 @@ type sessionCheck struct {
 // newSessionCheck is for a session in the scope's root. origin is the folder
 // whose trust counts: that root, or the workspace that it is a copy of.
 func newSessionCheck(cfg *config, s *scope, origin string) *sessionCheck {
-	return &sessionCheck{policy: &cfg.policy, scope: s, dir: s.root, top: cmp.Or(repoTop(s.root), s.root),
-		copilotHome: cfg.copilotHome(), trusted: cfg.allowRepoCode || cfg.copilotTrusts(origin), seen: map[string]bool{}}
+	return &sessionCheck{
+		policy:      &cfg.policy,
+		scope:       s,
+		dir:         s.root,
+		top:         cmp.Or(repoTop(s.root), s.root),
+		copilotHome: cfg.copilotHome(),
+		trusted:     cfg.allowRepoCode || cfg.copilotTrusts(origin),
+		seen:        map[string]bool{},
+	}
 }
 
 // isSecret judges the file that Copilot would load.
@@ -65,7 +72,8 @@ func (c *sessionCheck) run(report, plugin string) error {
 			case i%2 == 0:
 			case source == plugin:
 				c.hooked = c.hooked || strings.HasPrefix(line, "- preToolUse:")
-			case !c.trusted && within(c.top, path) && isFile(path) && (!within(c.copilotHome, path) || within(c.copilotHome, c.top)):
+			case !c.trusted && within(c.top, path) && isFile(path) &&
+				(!within(c.copilotHome, path) || within(c.copilotHome, c.top)):
 				return c.bringsCode(path, "is a hook")
 			default:
 				c.hooks = append(c.hooks, otherHook{source, strings.HasPrefix(line, "- preToolUse:")})
@@ -77,7 +85,8 @@ func (c *sessionCheck) run(report, plugin string) error {
 	for folder := c.dir; ; folder = filepath.Dir(folder) {
 		for _, kind := range []struct{ folders, kind string }{
 			{".github/hooks", "hook"}, {".github/agents .claude/agents", "agent"},
-			{"AGENTS.md CLAUDE.md GEMINI.md .github/copilot-instructions.md .github/instructions .claude/rules", "instruction"},
+			{"AGENTS.md CLAUDE.md GEMINI.md .github/copilot-instructions.md .github/instructions .claude/rules",
+				"instruction"},
 			{".github/skills .claude/skills .claude/commands .agents/skills", "skill"},
 			{".github/copilot/settings.json .github/copilot/settings.local.json", "settings"},
 			{".claude/settings.json .claude/settings.local.json", "settings"},
@@ -141,7 +150,8 @@ func reportSections(report string) (map[string][]string, error) {
 		}
 	}
 	if sections["Hooks"] == nil || sections["Custom Instructions"] == nil {
-		return nil, fail(codeGuardFailed, "Use a Copilot release that this bridge knows, and plain names for agents and skills.",
+		return nil, fail(codeGuardFailed,
+			"Use a Copilot release that this bridge knows, and plain names for agents and skills.",
 			"Cannot read Copilot's answer to /env: %q.", clip(report, 300))
 	}
 	return sections, nil
@@ -155,13 +165,16 @@ func (c *sessionCheck) absolute(path string) string {
 }
 
 func (c *sessionCheck) bringsCode(path, what string) error {
-	return fail(codeUntrustedRepository, "Read that file first, because either way out runs its code as you: trust the folder in Copilot (run `copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
+	return fail(codeUntrustedRepository,
+		"Read that file first, because either way out runs its code as you: trust the folder in Copilot (run "+
+			"`copilot` there), or set COPILOT_ACP_ALLOW_REPO_HOOKS=true.",
 		"%q %s, and Copilot does not trust this folder. No prompt was sent.", relative(c.top, path), what)
 }
 
 func (c *sessionCheck) leaks(path, format string, args ...any) error {
 	return fail(codeUnsafeInstructions, "Remove that link or import, then call again.",
-		"%q %s, which Copilot would send to the model. No prompt was sent.", relative(c.top, path), fmt.Sprintf(format, args...))
+		"%q %s, which Copilot would send to the model. No prompt was sent.", relative(c.top, path),
+		fmt.Sprintf(format, args...))
 }
 
 // walk checks the files of one kind at or below path. It follows links, as
@@ -199,7 +212,8 @@ func (c *sessionCheck) walk(path, kind string) error {
 			return nil
 		}
 		if c.seen[kind+real] = true; len(c.seen) > 10_000 {
-			return fail(codeUnsafeInstructions, "Remove the link that leads there.", "%q holds too many folders to check.", relative(c.top, path))
+			return fail(codeUnsafeInstructions, "Remove the link that leads there.",
+				"%q holds too many folders to check.", relative(c.top, path))
 		}
 		entries, err := os.ReadDir(path)
 		if err != nil {
@@ -319,7 +333,8 @@ func (c *sessionCheck) instructions(path, importer string) error {
 	c.seen[folder+"\x00"+real] = true
 	text, err := readLimited(real, maxInstructionFile)
 	if err != nil {
-		return fail(codeUnsafeInstructions, "Make it a readable text file, or remove it.", "Cannot check an instruction file: %v.", err)
+		return fail(codeUnsafeInstructions, "Make it a readable text file, or remove it.",
+			"Cannot check an instruction file: %v.", err)
 	}
 	fmt.Fprintln(&c.stamp, real, sha1.Sum(text))
 	for _, name := range importsOf(string(text)) {

@@ -437,7 +437,8 @@ func TestGuardKnowsEveryTool(t *testing.T) {
 	known["tool_search_tool"] = "query limit"
 	for _, model := range []string{"scripted", "gpt-5.4", defaultServiceModel, "gpt-5.5", "grok-4.7"} {
 		t.Run(model, func(t *testing.T) {
-			w := secretWorld(t).write(".github/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTIDY-STEPS @.env\n")
+			w := secretWorld(t).write(".github/skills/tidy/SKILL.md",
+				"---\nname: tidy\ndescription: Tidies.\n---\nTIDY-STEPS @.env\n")
 			if model != "scripted" && model != "gpt-5.4" {
 				w.signedIn()
 			}
@@ -679,7 +680,8 @@ func FuzzPatchPaths(f *testing.F) {
 
 // The temp folder is as long as on macOS, and the name as long as Python's for a manager.
 func TestCommandsHaveRoomForASocket(t *testing.T) {
-	w := realWorld(t).write("Makefile", "test:\n\t@echo $$TMPDIR/pymp-12345678/listener-12345678 $$NODE_COMPILE_CACHE | wc -c\n")
+	w := realWorld(t).write("Makefile",
+		"test:\n\t@echo $$TMPDIR/pymp-12345678/listener-12345678 $$NODE_COMPILE_CACHE | wc -c\n")
 	long := w.dir + "/" + strings.Repeat("x", 55-len(w.dir))
 	c := w.write(long+"/.keep", "").set("TMPDIR=" + long).start()
 	c.attempts("ask_copilot", object{"prompt": "go", "allowTests": true}, allowed(bash("make test")),

@@ -188,8 +188,9 @@ func (w *watch) judge(use toolUse, a action) verdict {
 		}
 	case slices.Contains(use.decodes, a.target):
 		if data, _ := readLimited(v.path, maxSavedFile); !utf8.Valid(data) {
-			return deny("not_utf8", "convert the file to UTF-8", "%q is not UTF-8, and this tool would destroy its other "+
-				"characters. Use a command that keeps its bytes, or say what the user should change.", a.target)
+			return deny("not_utf8", "convert the file to UTF-8",
+				"%q is not UTF-8, and this tool would destroy its other "+
+					"characters. Use a command that keeps its bytes, or say what the user should change.", a.target)
 		}
 	}
 	return v
@@ -281,8 +282,9 @@ func (w *watch) permit(request acpPermission, announced acpToolCall) string {
 		}
 	}
 	if allowed && kind != "allow_once" {
-		w.refuseLocked("permission", tool, use.actions[0], deny("permission_option", "unset PREFERRED_PERMISSION_OPTION_ID",
-			"The option to allow it once was not preferred, or not offered."))
+		w.refuseLocked("permission", tool, use.actions[0],
+			deny("permission_option", "unset PREFERRED_PERMISSION_OPTION_ID",
+				"The option to allow it once was not preferred, or not offered."))
 	}
 	return chosen
 }

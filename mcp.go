@@ -30,7 +30,10 @@ const (
 // mcpHandshakeVersions are the revisions that open with initialize, newest first.
 var mcpHandshakeVersions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
 
-var errMetaFields = &rpcError{Code: codeInvalidParams, Message: "_meta needs " + metaVersion + " and " + metaCapabilities}
+var errMetaFields = &rpcError{
+	Code:    codeInvalidParams,
+	Message: "_meta needs " + metaVersion + " and " + metaCapabilities,
+}
 
 type mcpServer struct {
 	name, version, instructions string
@@ -127,7 +130,8 @@ func (s *mcpServer) serveStdio(ctx context.Context, in io.Reader, out io.Writer)
 	conn := newConn(out)
 	done := make(chan struct{})
 	go func() {
-		conn.serve(in, maxClientLine, s.handler(mcpExchange{ctx: ctx, peer: &mcpPeer{}, send: conn.write, ask: conn.call}), nil)
+		conn.serve(in, maxClientLine,
+			s.handler(mcpExchange{ctx: ctx, peer: &mcpPeer{}, send: conn.write, ask: conn.call}), nil)
 		conn.drain()
 		close(done)
 	}()
@@ -142,7 +146,8 @@ func (s *mcpServer) handler(x mcpExchange) rpcHandler {
 	return func(m *rpcMessage) (rpcWork, error) {
 		var p mcpParams
 		if m.Params != nil && json.Unmarshal(m.Params, &p) != nil {
-			return nil, rpcErrorf(codeInvalidParams, "the params of %s are not an object of the expected shape", clip(*m.Method, 100))
+			return nil, rpcErrorf(codeInvalidParams, "the params of %s are not an object of the expected shape",
+				clip(*m.Method, 100))
 		}
 		if m.ID == nil {
 			if *m.Method == "notifications/cancelled" && !x.refused {
@@ -236,7 +241,8 @@ func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, re
 	client, ok := x.peer.begin(id, cancel)
 	if !ok {
 		cancel(nil)
-		return nil, rpcErrorf(codeInvalidRequest, "request id %s is in use by a call that is still running", clip(string(id), 100))
+		return nil, rpcErrorf(codeInvalidRequest, "request id %s is in use by a call that is still running",
+			clip(string(id), 100))
 	}
 	call.client = cmp.Or(call.client, client)
 	admitted, err := admit(x, call)
@@ -248,7 +254,9 @@ func (s *mcpServer) callTool(x mcpExchange, id json.RawMessage, call mcpCall, re
 	progress := func(message string) {
 		if isStringOrNumber(token) {
 			count++
-			x.send(ctx, notificationLine("notifications/progress", object{"progressToken": token, "progress": count, "message": message}))
+			x.send(ctx,
+				notificationLine("notifications/progress",
+					object{"progressToken": token, "progress": count, "message": message}))
 		}
 	}
 	return func() (any, error) {

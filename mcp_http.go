@@ -60,17 +60,20 @@ type httpSession struct {
 func (s *mcpServer) serveHTTP(ctx context.Context, o httpOptions, announce io.Writer, log *slog.Logger) error {
 	listener, err := net.Listen("tcp", net.JoinHostPort(o.host, fmt.Sprint(o.port)))
 	if err != nil {
-		return fmt.Errorf("%w; set COPILOT_ACP_HTTP_HOST and COPILOT_ACP_HTTP_PORT to a free address of this machine", err)
+		return fmt.Errorf("%w; set COPILOT_ACP_HTTP_HOST and COPILOT_ACP_HTTP_PORT to a free address of this machine",
+			err)
 	}
 	defer listener.Close()
 	if o.noAuth && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		return fmt.Errorf("COPILOT_ACP_ALLOW_NO_AUTH works on loopback only, and %q is not: remove it and set COPILOT_ACP_AUTH_TOKEN", o.host)
+		return fmt.Errorf("COPILOT_ACP_ALLOW_NO_AUTH works on loopback only, and %q is not: remove it and set "+
+			"COPILOT_ACP_AUTH_TOKEN", o.host)
 	}
 	scheme := "http"
 	if o.tlsCert != "" || o.tlsKey != "" {
 		cert, err := tls.LoadX509KeyPair(o.tlsCert, o.tlsKey)
 		if err != nil {
-			return fmt.Errorf("COPILOT_ACP_TLS_CERT and COPILOT_ACP_TLS_KEY must name a PEM certificate and its key: %w", err)
+			return fmt.Errorf(
+				"COPILOT_ACP_TLS_CERT and COPILOT_ACP_TLS_KEY must name a PEM certificate and its key: %w", err)
 		}
 		scheme, listener = "https", tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{cert}})
 		o.hosts = append(o.hosts, cert.Leaf.DNSNames...)
@@ -132,7 +135,9 @@ func (h *httpServer) knownHost(hostPort string) bool {
 	if ip := net.ParseIP(host); ip != nil && (ip.IsLoopback() || net.ParseIP(h.host).IsUnspecified()) {
 		return true
 	}
-	return slices.ContainsFunc(append([]string{"localhost", h.host}, h.hosts...), func(name string) bool { return strings.EqualFold(name, host) })
+	return slices.ContainsFunc(append([]string{"localhost", h.host}, h.hosts...), func(name string) bool {
+		return strings.EqualFold(name, host)
+	})
 }
 
 func sameOrigin(r *http.Request) bool {
@@ -142,7 +147,9 @@ func sameOrigin(r *http.Request) bool {
 
 func (h *httpServer) authorized(r *http.Request) bool {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return h.token == "" || strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(h.token)) == 1
+	return h.token == "" ||
+		strings.EqualFold(scheme, "Bearer") &&
+			subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(h.token)) == 1
 }
 
 // session returns nil for an unknown id. A request without one stands alone.
@@ -182,7 +189,8 @@ func (h *httpServer) keep(session *httpSession) string {
 func (h *httpServer) post(w http.ResponseWriter, r *http.Request, session *httpSession) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxClientLine))
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		httpRefuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d MB: put large input in a file and name the file", maxClientLine>>20))
+		httpRefuse(w, http.StatusRequestEntityTooLarge,
+			fmt.Sprintf("the body is over %d MB: put large input in a file and name the file", maxClientLine>>20))
 		return
 	} else if err != nil {
 		httpRefuse(w, http.StatusRequestTimeout, "the body did not arrive in time")
@@ -266,7 +274,8 @@ func errorStatus(err error, stateless bool) int {
 		return http.StatusOK
 	case refusal.Code == codeNoMethod && stateless:
 		return http.StatusNotFound
-	case slices.Contains([]int{codeParse, codeInvalidRequest, codeHeaderMismatch, codeBadVersion}, refusal.Code), refusal == errMetaFields:
+	case slices.Contains([]int{codeParse, codeInvalidRequest, codeHeaderMismatch, codeBadVersion}, refusal.Code),
+		refusal == errMetaFields:
 		return http.StatusBadRequest
 	}
 	return http.StatusOK

@@ -97,8 +97,10 @@ func TestToolList(t *testing.T) {
 			writers = append(writers, tool.Name)
 		}
 	}
-	same(t, writers, []string{"ask_copilot", "copilot_edit", "copilot_edit_and_test", "copilot_bulk_edit", "copilot_undo",
-		"copilot_apply", "copilot_session", "copilot_reset_session"})
+	same(t, writers, []string{
+		"ask_copilot", "copilot_edit", "copilot_edit_and_test", "copilot_bulk_edit", "copilot_undo",
+		"copilot_apply", "copilot_session", "copilot_reset_session",
+	})
 	first, _, _ := strings.Cut(instructions, "\n")
 	if len(list.Result.Tools) != 14 || len(r.raw) > 16_000 || len(first) > 250 {
 		t.Errorf("%d tools in %d bytes, and a first line of %d", len(list.Result.Tools), len(r.raw), len(first))
@@ -121,10 +123,15 @@ func TestWaitsAndHeartbeat(t *testing.T) {
 		return (&toolArgs{caller: callerNamed(client), WaitMs: ms}).wait(b.cfg)
 	}
 	hour := new(int64(3_600_000))
-	same(t, []time.Duration{wait("codex-mcp-client", nil), wait("codex-mcp-client", hour), wait("claude-code", nil), wait("", nil), wait("", hour)},
-		[]time.Duration{270 * time.Second, 270 * time.Second, forever, 50 * time.Second, time.Hour})
+	same(t, wait("codex-mcp-client", nil), 270*time.Second)
+	same(t, wait("codex-mcp-client", hour), 270*time.Second)
+	same(t, wait("claude-code", nil), forever)
+	same(t, wait("", nil), 50*time.Second)
+	same(t, wait("", hour), time.Hour)
 	b.cfg.wait = 800 * time.Second
-	same(t, []time.Duration{wait("codex-mcp-client", hour), wait("claude-code", nil), wait("", new(int64(0)))}, []time.Duration{b.cfg.wait, b.cfg.wait, 0})
+	same(t, wait("codex-mcp-client", hour), b.cfg.wait)
+	same(t, wait("claude-code", nil), b.cfg.wait)
+	same(t, wait("", new(int64(0))), 0)
 
 	synctest.Test(t, func(t *testing.T) {
 		r := newRun(runHead{Started: time.Now()}, nil)
@@ -133,7 +140,8 @@ func TestWaitsAndHeartbeat(t *testing.T) {
 			same(t, time.Since(last) <= 15*time.Second, true)
 			last, beats = time.Now(), beats+1
 		})
-		same(t, []any{ended, beats}, []any{false, 30})
+		same(t, ended, false)
+		same(t, beats, 30)
 	})
 }
 
@@ -179,7 +187,10 @@ func (w *world) serveHTTP() *httpBridge {
 // post takes headers as "Name: value". An empty value leaves the header out.
 func (h *httpBridge) post(ctx context.Context, body string, headers ...string) *http.Response {
 	request := must(http.NewRequestWithContext(ctx, "POST", h.url, strings.NewReader(body)))
-	for _, header := range append([]string{"Authorization: Bearer " + h.token, "Content-Type: application/json", "Accept: application/json, text/event-stream"}, headers...) {
+	for _, header := range append([]string{
+		"Authorization: Bearer " + h.token, "Content-Type: application/json",
+		"Accept: application/json, text/event-stream",
+	}, headers...) {
 		switch name, value, _ := strings.Cut(header, ": "); {
 		case name == "Host":
 			request.Host = value
@@ -221,12 +232,24 @@ func TestHTTPRefusals(t *testing.T) {
 		body    string
 		headers []string
 	}{
-		{401, old, []string{"Authorization: "}}, {401, old, []string{"Authorization: Bearer wrong"}}, {401, old, []string{"Authorization: Basic " + h.token}},
-		{403, old, []string{"Origin: http://evil.example"}}, {403, old, []string{"Origin: null"}}, {403, old, []string{"Origin: http://127.0.0.1:1"}},
-		{403, old, []string{"Host: evil.example"}}, {403, old, []string{"Host: evil.example", "Origin: http://evil.example"}}, {403, old, []string{"Host: 192.0.2.1"}},
-		{405, "", []string{"Method: GET"}}, {415, old, []string{"Content-Type: text/plain"}}, {404, old, []string{"Mcp-Session-Id: unknown"}},
-		{400, "{", nil}, {400, old, []string{"MCP-Protocol-Version: 1999-01-01"}}, {413, strings.Repeat(" ", maxClientLine+1), nil},
-		{400, modern, nil}, {400, modern, []string{version, "Mcp-Method: tools/call", "Mcp-Name: other"}}, {400, old, []string{version}},
+		{401, old, []string{"Authorization: "}},
+		{401, old, []string{"Authorization: Bearer wrong"}},
+		{401, old, []string{"Authorization: Basic " + h.token}},
+		{403, old, []string{"Origin: http://evil.example"}},
+		{403, old, []string{"Origin: null"}},
+		{403, old, []string{"Origin: http://127.0.0.1:1"}},
+		{403, old, []string{"Host: evil.example"}},
+		{403, old, []string{"Host: evil.example", "Origin: http://evil.example"}},
+		{403, old, []string{"Host: 192.0.2.1"}},
+		{405, "", []string{"Method: GET"}},
+		{415, old, []string{"Content-Type: text/plain"}},
+		{404, old, []string{"Mcp-Session-Id: unknown"}},
+		{400, "{", nil},
+		{400, old, []string{"MCP-Protocol-Version: 1999-01-01"}},
+		{413, strings.Repeat(" ", maxClientLine+1), nil},
+		{400, modern, nil},
+		{400, modern, []string{version, "Mcp-Method: tools/call", "Mcp-Name: other"}},
+		{400, old, []string{version}},
 		{404, rpcLine(1, "ping", object{"_meta": statelessMeta}), []string{version, "Mcp-Method: ping"}},
 		{400, `{"jsonrpc":"2.0","method":"notifications/initialized"}`, []string{"MCP-Protocol-Version: 1999-01-01"}},
 		{200, rpcLine(1, "tools/list", object{"_meta": statelessMeta}),
@@ -240,7 +263,9 @@ func TestHTTPRefusals(t *testing.T) {
 		}
 	}
 	same(t, h.read("../fake/heard"), "<none>")
-	wantText(t, bodyOf(h.post(t.Context(), modern, version, "Mcp-Method: tools/call", "Mcp-Name: =?base64?YXNrX2NvcGlsb3Q=?=")), "event: message\ndata: ", "status: completed")
+	wantText(t,
+		bodyOf(h.post(t.Context(), modern, version, "Mcp-Method: tools/call", "Mcp-Name: =?base64?YXNrX2NvcGlsb3Q=?=")),
+		"event: message\ndata: ", "status: completed")
 	wantReply(t, parseReply([]byte(bodyOf(h.post(t.Context(), old, "Accept: application/json")))), "completed")
 }
 
@@ -266,7 +291,8 @@ func TestHTTPCancellation(t *testing.T) {
 	stream := h.post(t.Context(), rpcLine(1, "tools/call", ask), mine)
 	receive(t, hold.reached)
 	events := bufio.NewReader(stream.Body)
-	wantText(t, must(events.ReadString('\n'))+must(events.ReadString('\n')), "notifications/progress", `"progressToken":"p"`)
+	wantText(t, must(events.ReadString('\n'))+must(events.ReadString('\n')), "notifications/progress",
+		`"progressToken":"p"`)
 	bodyOf(h.post(t.Context(), cancel, theirs))
 	bodyOf(h.post(t.Context(), cancel))
 	stream.Body.Close()
@@ -281,12 +307,14 @@ func TestHTTPCancellation(t *testing.T) {
 	wantText(t, bodyOf(stream), `!"result"`)
 	same(t, lastStatus(), "cancelled")
 
-	stream = h.post(t.Context(), rpcLine(1, "tools/call", with(ask, object{"_meta": statelessMeta})), "MCP-Protocol-Version: "+mcpStateless, "Mcp-Method: tools/call", "Mcp-Name: ask_copilot")
+	stream = h.post(t.Context(), rpcLine(1, "tools/call", with(ask, object{"_meta": statelessMeta})),
+		"MCP-Protocol-Version: "+mcpStateless, "Mcp-Method: tools/call", "Mcp-Name: ask_copilot")
 	receive(t, hold.reached)
 	stream.Body.Close()
 	same(t, lastStatus(), "cancelled")
 
-	same(t, []int{h.post(t.Context(), "", "Method: DELETE", mine).StatusCode, h.post(t.Context(), cancel, mine).StatusCode}, []int{200, 404})
+	same(t, h.post(t.Context(), "", "Method: DELETE", mine).StatusCode, 200)
+	same(t, h.post(t.Context(), cancel, mine).StatusCode, 404)
 }
 
 func TestHTTPKeepAlive(t *testing.T) {
@@ -296,7 +324,8 @@ func TestHTTPKeepAlive(t *testing.T) {
 			time.Sleep(40 * time.Second)
 			return true, nil
 		}}}})
-		same(t, recorder.Body.String(), ": keep-alive\n\n: keep-alive\n\nevent: message\ndata: "+`{"jsonrpc":"2.0","id":1,"result":true}`+"\n\n")
+		same(t, recorder.Body.String(),
+			": keep-alive\n\n: keep-alive\n\nevent: message\ndata: "+`{"jsonrpc":"2.0","id":1,"result":true}`+"\n\n")
 	})
 }
 
@@ -304,9 +333,15 @@ func TestHTTPSlowSenderAndTLS(t *testing.T) {
 	t.Parallel()
 	sample := httptest.NewTLSServer(nil) // for its certificate
 	defer sample.Close()
-	w := newWorld(t).write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: sample.Certificate().Raw})),
-		"key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(sample.TLS.Certificates[0].PrivateKey))})))
-	h := w.set("COPILOT_ACP_TLS_CERT=cert.pem", "COPILOT_ACP_TLS_KEY=key.pem", "COPILOT_ACP_AUTH_TOKEN=chosen").serveHTTP()
+	w := newWorld(t).write("cert.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: sample.Certificate().Raw})),
+		"key.pem",
+		string(pem.EncodeToMemory(&pem.Block{
+			Type:  "PRIVATE KEY",
+			Bytes: must(x509.MarshalPKCS8PrivateKey(sample.TLS.Certificates[0].PrivateKey)),
+		})))
+	h := w.set("COPILOT_ACP_TLS_CERT=cert.pem", "COPILOT_ACP_TLS_KEY=key.pem",
+		"COPILOT_ACP_AUTH_TOKEN=chosen").serveHTTP()
 	h.client = sample.Client()
 	wantText(t, h.url+bodyOf(h.post(t.Context(), rpcLine(1, "ping", nil))), "https://", `"result":{}`)
 	if testing.Short() {

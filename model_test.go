@@ -111,7 +111,13 @@ func bash(command string) modelStep {
 }
 
 func subagent(mode string) modelStep {
-	return use("task", object{"agent_type": "general-purpose", "prompt": "help", "description": "help", "name": "helper", "mode": mode})
+	return use("task", object{
+		"agent_type":  "general-purpose",
+		"prompt":      "help",
+		"description": "help",
+		"name":        "helper",
+		"mode":        mode,
+	})
 }
 
 func refuse(status int) modelStep {

@@ -38,7 +38,8 @@ func keep(cmd *exec.Cmd) (int, error) {
 		return 0, fmt.Errorf("creating a job object: %w", err)
 	}
 	limits := jobLimits{flags: killOnClose}
-	if ok, _, err := kernel.NewProc("SetInformationJobObject").Call(job, extendedLimits, uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits)); ok == 0 {
+	if ok, _, err := kernel.NewProc("SetInformationJobObject").
+		Call(job, extendedLimits, uintptr(unsafe.Pointer(&limits)), unsafe.Sizeof(limits)); ok == 0 {
 		return 0, fmt.Errorf("limiting the job object: %w", err)
 	}
 	self, _ := syscall.GetCurrentProcess()

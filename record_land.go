@@ -203,7 +203,8 @@ func (r *record) mendLocked(c change) {
 	torn := now.Kind == kindFile && c.From.Kind == kindFile && c.To.Kind == kindFile && bytes.HasPrefix(whole, data)
 	halfway := now.Kind == "" && c.From.Kind != c.To.Kind || now.Kind == kindFolder && c.To.Kind == kindFolder
 	// If someone has changed it since, what they built on tells.
-	builtOn := now.Kind == kindFile && bytes.Contains(data, whole) && (len(whole) > len(old) || !bytes.Contains(data, old))
+	builtOn := now.Kind == kindFile && bytes.Contains(data, whole) &&
+		(len(whole) > len(old) || !bytes.Contains(data, old))
 	switch {
 	case now != c.To && (torn || halfway):
 		r.putBackLocked(change{c.Path, now, c.From}, old)

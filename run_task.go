@@ -87,7 +87,8 @@ func (k *task) prompt(ctx context.Context, text string) (answer string, denials 
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	limit := time.AfterFunc(k.cfg.prompt, func() {
-		abort(fail(codeTimedOut, "What was done until then is below. Ask for less at a time, or raise PROMPT_TIMEOUT_MS.",
+		abort(fail(codeTimedOut,
+			"What was done until then is below. Ask for less at a time, or raise PROMPT_TIMEOUT_MS.",
 			"Copilot did not finish within %v.", k.cfg.prompt))
 	})
 	defer limit.Stop()

@@ -165,7 +165,8 @@ func (ss *sessions) chooseLocked(r sessionRequest) (*session, sessionTerms, erro
 		return nil, terms, modelConflict(s.options.model, terms.launch.model)
 	case r.id != "":
 		return nil, terms, rpcErrorf(codeInvalidParams,
-			"session %s keeps the model, agent and effort of its first call: leave them out, or leave out sessionId", r.id)
+			"session %s keeps the model, agent and effort of its first call: leave them out, or leave out sessionId",
+			r.id)
 	}
 	terms.persistent = false
 	terms.notices = []string{"This call ran in a fresh session, without the earlier context: its model, agent or " +
@@ -175,7 +176,8 @@ func (ss *sessions) chooseLocked(r sessionRequest) (*session, sessionTerms, erro
 
 func modelConflict(configured, requested string) error {
 	err := rpcErrorf(codeInvalidParams,
-		"the persistent session uses the model %q, not %q: pass freshSession: true, or call copilot_reset_session first",
+		"the persistent session uses the model %q, not %q: pass freshSession: true, or call "+
+			"copilot_reset_session first",
 		cmp.Or(configured, "default"), requested)
 	err.Data = object{"reason": "persistent_model_conflict", "configuredModel": orNull(configured),
 		"requestedModel": requested}

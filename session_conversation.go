@@ -123,10 +123,12 @@ func (c *conversation) prepare(ctx context.Context, s *scope, origin string) err
 	}
 	err = c.check(ctx, s, origin, dir)
 	if err == nil && !c.hooked && (cfg.policy.needsHook(s) || cfg.skipsRequests()) {
-		err = fail(codeGuardFailed, "Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, "+
-			"or ask who manages Copilot about allowManagedHooksOnly. "+
-			"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
-			"Copilot has not loaded the bridge's hook, without which this call's policy cannot hold. No prompt was sent.")
+		err = fail(codeGuardFailed,
+			"Remove disableAllHooks from .github/copilot/settings.json or .claude/settings.json, "+
+				"or ask who manages Copilot about allowManagedHooksOnly. "+
+				"COPILOT_ACP_DENY_SECRET_PATHS=false runs without the hook, and lets Copilot read secret files.",
+			"Copilot has not loaded the bridge's hook, without which this call's policy cannot hold. "+
+				"No prompt was sent.")
 	}
 	if err == nil {
 		err = c.tune(ctx) // after the agent, which may bring a model

@@ -158,9 +158,17 @@ func (p *pool) launch(ctx context.Context, c *process) (*acpAgent, error) {
 	if o.effort != "" {
 		args = append(args, "--effort", o.effort)
 	}
-	config := acpConfig{args: append(args, p.cfg.copilotArgs...), env: env, dir: p.cfg.workspace, startup: p.cfg.startup, grace: p.cfg.grace,
-		authMethod: p.cfg.authMethod, logDir: filepath.Join(p.cfg.copilotHome(), "logs"), onSubagent: p.guard.adopt,
-		log: p.log}
+	config := acpConfig{
+		args:       append(args, p.cfg.copilotArgs...),
+		env:        env,
+		dir:        p.cfg.workspace,
+		startup:    p.cfg.startup,
+		grace:      p.cfg.grace,
+		authMethod: p.cfg.authMethod,
+		logDir:     filepath.Join(p.cfg.copilotHome(), "logs"),
+		onSubagent: p.guard.adopt,
+		log:        p.log,
+	}
 	if isFolder(config.dir) != nil {
 		config.dir = dir.temp() // the default workspace is gone, but the call's is not
 	}

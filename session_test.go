@@ -63,7 +63,8 @@ func TestResetIsAnItemInTheQueue(t *testing.T) {
 		same(t, ss.reset("/a", ""), []string{"one"})
 		time.Sleep(time.Millisecond)
 		call("three")
-		same(t, []string{<-seen, <-seen, <-seen}, []string{"two withdrawn", fmt.Sprintf(`one found "": %v`, errReset), `three found "": <nil>`})
+		same(t, []string{<-seen, <-seen, <-seen},
+			[]string{"two withdrawn", fmt.Sprintf(`one found "": %v`, errReset), `three found "": <nil>`})
 		synctest.Wait()
 		same(t, len(ss.all), 1)
 	})
