@@ -23,7 +23,7 @@ var (
 	relayedStep   = lazyPattern(relayPattern + `git\b`)
 )
 
-// judgeAction makes the run's sandbox at its first command. If that fails, as for
+// judgeAction makes the run's sandbox at its first command. If that is barred, as for
 // a workspace with a mount inside, the command and all later ones are plain.
 func (w *watch) judgeAction(a action) verdict {
 	cfg := w.guard.cfg

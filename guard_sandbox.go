@@ -23,13 +23,13 @@ type runSandbox struct {
 	// the copy is laid over the workspace, which has what git ignores.
 	origin *scope
 
-	turn  sync.Mutex // held for a whole command; guards the next two
+	turn  sync.Mutex // held for a whole command; guards watch
 	watch *watch     // of the command that is running
-	used  bool       // Copilot has had its hands on what the sandbox is built from
 
-	mu    sync.Mutex // guards both
+	mu    sync.Mutex // guards all below
 	box   *sandbox
-	fault error
+	bar   error // why commands are plain
+	fault error // why they fail
 }
 
 func newRunSandbox(s, origin *scope) *runSandbox {
@@ -37,12 +37,14 @@ func newRunSandbox(s, origin *scope) *runSandbox {
 	return &runSandbox{temp: s.sandboxTemp, origin: origin}
 }
 
-// open returns why the sandbox cannot be used in this run, or nil.
+// open returns why this run's commands are plain, or nil. Only where its folders
+// lie can be a reason. Any other fault may be the doing of Copilot or of the
+// repository, and must not send their code outside.
 func (rs *runSandbox) open(cfg *config, s *scope) error {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if rs.box != nil || rs.fault != nil {
-		return rs.fault
+	if rs.box != nil || rs.bar != nil || rs.fault != nil {
+		return rs.bar
 	}
 	p := &cfg.policy
 	view := sandboxView{top: topOf(s), home: p.home, temp: rs.temp, env: cfg.commandEnv(),
@@ -53,19 +55,26 @@ func (rs *runSandbox) open(cfg *config, s *scope) error {
 	}
 	closed := func(dir string) bool { return s.host.access(dir) == accessNone }
 	if closed(view.top) {
-		rs.fault = fmt.Errorf("the calling Codex may not read %q", view.top)
-		return rs.fault
+		rs.bar = fmt.Errorf("the calling Codex may not read %q", view.top)
+		return rs.bar
 	}
-	given := slices.DeleteFunc(slices.Concat(s.extraDirs, s.loaded), closed)
+	unfit := func(dir string) bool { return checkShowable(dir, s.privateDir) != nil }
+	loaded := slices.DeleteFunc(slices.Clone(s.loaded), unfit) // the repository chooses these
+	given := slices.DeleteFunc(slices.Concat(s.extraDirs, loaded), closed)
 	for _, dir := range slices.Concat(given, p.sandboxPaths, []string{s.tempDir}) {
 		if isFolder(dir) == nil && !p.isBroad(dir) && !within(topOf(s), dir) {
 			view.readable = append(view.readable, dir)
 		}
 	}
+	for _, dir := range append([]string{view.top}, view.readable...) {
+		if rs.bar = checkShowable(realPath(dir), s.privateDir); rs.bar != nil {
+			return rs.bar
+		}
+	}
 	if rs.fault = os.MkdirAll(rs.temp, 0o700); rs.fault == nil {
 		rs.box, rs.fault = newSandbox(s.privateDir, view)
 	}
-	return rs.fault
+	return nil
 }
 
 func topOf(s *scope) string { return cmp.Or(s.repository, s.root) }
@@ -118,6 +127,12 @@ func (rs *runSandbox) run(w *watch, tool, script string, fresh bool, output io.W
 	rs.turn.Lock()
 	defer rs.turn.Unlock()
 	rs.watch = w
+	rs.mu.Lock()
+	fault := rs.fault
+	rs.mu.Unlock()
+	if fault != nil {
+		return notStarted(w, fault, output)
+	}
 	if rs.origin != nil {
 		rs.box.view.deleted = nil
 		for _, c := range w.record.changes() {
@@ -130,18 +145,11 @@ func (rs *runSandbox) run(w *watch, tool, script string, fresh bool, output io.W
 	if fresh {
 		run = rs.box.runFresh
 	}
-	rs.used = rs.used || entriesExcept(rs.temp, nil) != nil
 	settled := &settlement{rs: rs, w: w, tool: tool}
 	code, err := run(w.ctx, rs.inView(w.scope.root), script, io.MultiWriter(kept, output), settled.settle)
-	// A fault that Copilot may have caused must not send its tests outside.
-	if errors.Is(err, errNoSandbox) && !rs.used {
-		rs.mu.Lock()
-		rs.fault = err
-		rs.mu.Unlock()
-		fmt.Fprintf(output, "[The command did not run, because %v. Later ones run without it, under stricter rules.]\n", err)
-		return 126
+	if errors.Is(err, errNoSandbox) {
+		return notStarted(w, err, output)
 	}
-	rs.used = true
 	notes := settled.notes()
 	if err != nil && w.ctx.Err() == nil {
 		notes, code = append(notes, fmt.Sprintf("%v.", err)), max(code, 1)
@@ -153,6 +161,12 @@ func (rs *runSandbox) run(w *watch, tool, script string, fresh bool, output io.W
 		fmt.Fprintf(output, "\n[sandbox] %s\n", note)
 	}
 	return code
+}
+
+func notStarted(w *watch, cause error, output io.Writer) (exitCode int) {
+	w.notice("A command did not run, because %v. COPILOT_ACP_SANDBOX=off runs plain commands, as you.", cause)
+	fmt.Fprintf(output, "[sandbox] The command did not run, because %v.\n", cause)
+	return 126
 }
 
 func (rs *runSandbox) secrets(dir string) ([]string, error) {

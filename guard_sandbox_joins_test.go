@@ -132,3 +132,17 @@ func TestACopyHidesTheHistoryOfEverySecret(t *testing.T) {
 		denied("secret_path", bash("git show HEAD:private/notes.txt")),
 		denied("secret_path", bash("git show HEAD:conf/real")))
 }
+
+func TestAWorkspaceCannotTurnTheSandboxOff(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("Makefile", "test:\n\t@cat ~/note\n").write("../home/note", marker)
+	// No mask can be made for this pair, so the very first mount fails, as it does with too many folders.
+	check(t, os.Link(w.path(".git/HEAD"), w.path(".git/head")))
+	c := w.start()
+	for _, dry := range []bool{true, false} {
+		c.model.script(bash("true"), bash("make test"))
+		test := with(editOf("."), object{"testCommand": "make test", "dryRun": dry})
+		r := c.want("tests_failed", "copilot_edit_and_test", test, "the sandbox cannot be used", "!"+marker)
+		same(t, r.res.Sandbox, new(true))
+		wantText(t, w.model.latest().raw, "!"+marker)
+	}
+}

@@ -32,7 +32,7 @@ import (
 const sandboxInitName = programName + "-sandbox"
 
 var (
-	// errNoSandbox means that the command has not started, and can run elsewhere.
+	// errNoSandbox means that the command has not started.
 	errNoSandbox = errors.New("the sandbox cannot be used")
 	// errSandboxLimit means that the command has run, and its layer has been emptied unread.
 	errSandboxLimit = errors.New("all that the command wrote was dropped")
@@ -113,20 +113,30 @@ func newSandbox(scratch string, view sandboxView) (*sandbox, error) {
 	return s, nil
 }
 
+// checkShowable fails for a folder that no overlay can show, whatever it holds.
+func checkShowable(dir, scratch string) error {
+	mounts, _ := mountPoints()
+	inside := slices.IndexFunc(mounts, func(mount string) bool { return mount != dir && within(dir, mount) })
+	switch {
+	case inside >= 0:
+		return fmt.Errorf("%q has a mount inside, at %q, which an overlay cannot show", dir, mounts[inside])
+	case within(dir, scratch):
+		return fmt.Errorf("%q holds the sandbox's own folder %q; set TMPDIR to a folder outside it", dir, scratch)
+	case otherCase(dir) != dir && isFolder(dir) == nil && sameEntry(dir, otherCase(dir)):
+		return fmt.Errorf("%q lies on a file system that ignores letter case, where nothing can be hidden", dir)
+	}
+	return nil
+}
+
 func (s *sandbox) prepare() error {
-	mounts, err := mountPoints()
-	if err != nil {
+	if _, err := mountPoints(); err != nil {
 		return err
 	}
 	s.dir = realPath(s.dir)
 	s.folders = findFolders(&s.view, s.dir)
 	for _, dir := range s.folders.given {
-		inside := slices.IndexFunc(mounts, func(mount string) bool { return mount != dir && within(dir, mount) })
-		if inside >= 0 {
-			return fmt.Errorf("%q has a mount inside, at %q, which an overlay cannot show", dir, mounts[inside])
-		}
-		if within(dir, s.dir) {
-			return fmt.Errorf("%q holds the sandbox's own folder %q; set TMPDIR to a folder outside it", dir, s.dir)
+		if err := checkShowable(dir, s.dir); err != nil {
+			return err
 		}
 	}
 	if within(realPath(s.view.temp), s.dir) {
