@@ -146,3 +146,27 @@ func TestAWorkspaceCannotTurnTheSandboxOff(t *testing.T) {
 		wantText(t, w.model.latest().raw, "!"+marker)
 	}
 }
+
+func TestLinksOnTheWayToASecretStay(t *testing.T) {
+	world := func(t *testing.T) *world {
+		return realWorld(t).commit(".env", "-> cur/x", "cur", "-> v1", "v1/x", marker, "v2/x", "", "free", "-> v2",
+			"a.key", "-> mid", "mid", "-> y", "y", marker, "b.key", "-> up/../z", "z", marker, "up/file", "")
+	}
+	t.Run("sandbox", func(t *testing.T) {
+		r := world(t).sandboxed().start().tries(allowed(bash("rm cur mid free"), "dropped"),
+			allowed(bash("ln -sfn v2 cur"), "dropped"), allowed(bash("mv cur old"), "dropped"),
+			allowed(bash("mkdir v2/sub; touch v2/sub/file; rm -r up")), allowed(bash("ln -s v2/sub up"), "dropped"),
+			allowed(bash("cat v1/x y z")), denied("secret_path", view("v1/x")))
+		wantText(t, jsonText(changesOf(r)), "deleted free", "!cur", "!mid")
+	})
+	t.Run("plain", func(t *testing.T) {
+		w := world(t)
+		c := w.start()
+		c.model.script(bash("rm cur"), bash("rm mid"), bash("mv cur old"), bash("mv mid old"))
+		same(t, changesOf(c.want("blocked", "copilot_edit", editOf("."))), []string(nil))
+	})
+	t.Run("patch", func(t *testing.T) {
+		world(t).set("COPILOT_MODEL=gpt-5.4").start().tries(denied("secret_path", patch("*** Delete File: cur\n")),
+			denied("secret_path", view("v1/x")), allowed(patch("*** Add File: cur/new\n+x\n")))
+	})
+}

@@ -41,7 +41,7 @@ func locate(dir, path string) (place, error) {
 		return place{}, err
 	}
 	at.entry = filepath.Join(folder, filepath.Base(at.written))
-	if at.real, err = resolveFrom(folder, []string{filepath.Base(at.written)}); err != nil {
+	if at.real, err = resolveFrom(folder, []string{filepath.Base(at.written)}, nil); err != nil {
 		return place{}, err
 	}
 	// Copilot drops "link/.." from the text, while a command follows the link.
@@ -74,15 +74,21 @@ func plainWindowsPath(path string) bool {
 // resolve follows the links of an absolute path as the system would. Unlike
 // filepath.EvalSymlinks it copes with a path, or a link's end, that does not
 // exist yet, and follows Windows junctions.
-func resolve(path string) (string, error) {
+func resolve(path string) (string, error) { return trace(path, nil) }
+
+// trace is resolve, and shows visit each entry on the way with the names that are left.
+func trace(path string, visit func(entry string, rest []string)) (string, error) {
 	volume := filepath.VolumeName(path)
-	return resolveFrom(volume+string(filepath.Separator), pathNames(path[len(volume):]))
+	return resolveFrom(volume+string(filepath.Separator), pathNames(path[len(volume):]), visit)
 }
 
-func resolveFrom(at string, names []string) (string, error) {
+func resolveFrom(at string, names []string, visit func(string, []string)) (string, error) {
 	for links := 0; len(names) > 0; {
 		next := filepath.Join(at, names[0])
 		names = names[1:]
+		if visit != nil {
+			visit(next, names)
+		}
 		info, err := os.Lstat(next)
 		if err == nil && info.Mode()&(fs.ModeSymlink|fs.ModeIrregular) != 0 {
 			if to, err := os.Readlink(next); err == nil {

@@ -39,6 +39,7 @@ type folderListing struct {
 // secretLink is a link with a secret name, or one in a secret folder.
 type secretLink struct {
 	to   string
+	way  []string // the entries that it passes
 	rule *secretRule
 }
 
@@ -202,8 +203,10 @@ func (s *secretSearch) follow(path string, entry fs.DirEntry, rule *secretRule) 
 }
 
 func (s *secretSearch) link(path string, rule *secretRule) {
-	if to, err := resolve(path); err == nil && to != path {
-		s.note(func() { s.links = append(s.links, secretLink{to, rule}) })
+	var way []string
+	to, err := trace(path, func(entry string, _ []string) { way = append(way, entry) })
+	if err == nil && to != path {
+		s.note(func() { s.links = append(s.links, secretLink{to, way, rule}) })
 	}
 }
 
@@ -270,6 +273,18 @@ func (p *policy) secretLinks(s *scope, path string) []secretLink {
 		})
 	}
 	return slices.Concat(m.found[""].links, m.found[root].links)
+}
+
+// screenWay is for a link that comes or goes. A file is secret as the end of a
+// secret link only while that still leads there.
+func (p *policy) screenWay(s *scope, path string) verdict {
+	for _, link := range p.secretLinks(s, path) {
+		if slices.Contains(link.way, path) {
+			return deny("secret_path", link.rule.remedy, "A secret file (%s) is reached by way of %q. "+
+				"Leave it, and say so.", link.rule.pattern, relative(s.root, path))
+		}
+	}
+	return allow("")
 }
 
 // closedBelow returns all below dir that the scope may not read, as it is now.

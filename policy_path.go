@@ -205,6 +205,11 @@ func (p *policy) judgePlace(s *scope, at place, untargeted bool) verdict {
 	if v := p.screenProtected(s, at); !v.allowed {
 		return v
 	}
+	if kindOnDisk(at.entry) == entryOther {
+		if v := p.screenWay(s, at.entry); !v.allowed {
+			return v
+		}
+	}
 	for _, path := range slices.Compact([]string{at.entry, at.real}) {
 		switch inside := within(s.root, path); {
 		case !inside && !p.writableOutside(s, path):

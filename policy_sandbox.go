@@ -146,6 +146,9 @@ func (p *policy) judgeLink(s *scope, path, to string) verdict {
 	if (&fileOperation{chain: &chain{p: p, s: s}}).holdsControls(path) {
 		return deny("protected_path", "", "It is a link, below which git or an agent looks for settings or programs.")
 	}
+	if v := p.screenWay(s, path); !v.allowed {
+		return v
+	}
 	names := pathNames(to)
 	down := slices.IndexFunc(names, func(name string) bool { return name != "." && name != ".." })
 	if down >= 0 && slices.Contains(names[down:], "..") {
