@@ -106,6 +106,12 @@ func (g gitRepo) controls(ctx context.Context) ([]string, error) {
 		at, err := locate(dir, g.cfg.policy.expandHome(path))
 		if err == nil && !within(at.real, top) {
 			found[at.real] = true
+			// It would be at these places, if a folder replaced a link on the way.
+			trace(at.written, func(entry string, rest []string) {
+				if place := filepath.Join(entry, filepath.Join(rest...)); !within(place, top) {
+					found[place] = true
+				}
+			})
 		}
 		return at.written
 	}

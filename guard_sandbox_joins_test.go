@@ -170,3 +170,11 @@ func TestLinksOnTheWayToASecretStay(t *testing.T) {
 			denied("secret_path", view("v1/x")), allowed(patch("*** Add File: cur/new\n+x\n")))
 	})
 }
+
+func TestALinkOnTheWayToAHookStays(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("tools", "-> v1", "v1/hooks/pre-commit", "true\n", "v2/a.txt", "")
+	w.git("config", "core.hooksPath", "tools/hooks")
+	r := w.start().tries(allowed(bash("rm tools; mkdir -p tools/hooks; echo x > tools/hooks/pre-commit"), "dropped"),
+		allowed(bash("ln -sfn v2 tools"), "dropped"), allowed(create("tools/other.txt", "x")))
+	same(t, changesOf(r), []string{"created v1/other.txt"})
+}

@@ -238,7 +238,8 @@ func (p *policy) screenProtected(s *scope, at place) verdict {
 				return deny("git_unavailable", "make `git config --list` work there",
 					"Git cannot say which files are its hooks and settings, so none may be written. %v", err)
 			}
-			protected = protected || withinAny(files, path)
+			leadsThere := func(file string) bool { return within(path, file) && kindOnDisk(path) == entryOther }
+			protected = protected || withinAny(files, path) || slices.ContainsFunc(files, leadsThere)
 		}
 		if protected {
 			return deny("protected_path", "",
