@@ -32,6 +32,9 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 		var patch string
 		if json.Unmarshal(announced.Input, &patch) == nil {
 			use = patchUse(patch)
+			if w.hooked { // the patch is announced as the model wrote it
+				w.aimAtCopy(use)
+			}
 		}
 		kind = actWrite
 	case "read", "search":

@@ -110,14 +110,24 @@ func (rs *runSandbox) inView(path string) string {
 	return filepath.Join(topOf(rs.origin), relative(topOf(rs.watch.scope), path))
 }
 
-// readFromCopy aims reads at the private copy, since commands print its files
-// under the workspace's path. It is for the hook, which can rewrite a tool's paths.
-func (w *watch) readFromCopy(actions []action) {
+// aimAtCopy aims a file tool at the private copy, since commands print its files
+// under the workspace's path. It is only for paths that the hook rewrites.
+func (w *watch) aimAtCopy(use toolUse) {
 	origin, s := w.box.origin, w.scope
-	for i, a := range actions {
-		meant := origin != nil && a.kind == actRead && within(topOf(origin), a.target)
-		if meant && !within(s.privateDir, a.target) && !w.guard.cfg.policy.inScope(s, a.target) {
-			actions[i].target = filepath.Join(topOf(s), relative(topOf(origin), a.target))
+	if origin == nil || use.patterns {
+		return
+	}
+	for i, a := range use.actions {
+		meant := within(topOf(origin), a.target) && !within(s.privateDir, a.target)
+		if !meant || a.kind != actRead && a.kind != actWrite {
+			continue
+		}
+		copied := filepath.Join(topOf(s), relative(topOf(origin), a.target))
+		if a.kind == actWrite || exists(copied) || !w.guard.cfg.policy.inScope(s, a.target) {
+			use.actions[i].target = copied
+			if at := slices.Index(use.decodes, a.target); at >= 0 {
+				use.decodes[at] = copied
+			}
 		}
 	}
 }

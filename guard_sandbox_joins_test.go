@@ -118,8 +118,7 @@ func TestADryRunReadsThePathsThatCommandsPrint(t *testing.T) {
 	w := secretWorld(t).sandboxed()
 	w.start().attempts("copilot_edit", with(editOf("src"), object{"dryRun": true}),
 		allowed(bash("echo new > src/app.txt; realpath src/app.txt"), w.path("src/app.txt")),
-		allowed(view(w.path("src/app.txt")), "new"), denied("secret_path", view(w.path(".env"))),
-		denied("outside_workspace", create(w.path("src/b.txt"), "x")))
+		allowed(view(w.path("src/app.txt")), "new"), denied("secret_path", view(w.path(".env"))))
 }
 
 func TestACopyHidesTheHistoryOfEverySecret(t *testing.T) {
@@ -177,4 +176,21 @@ func TestALinkOnTheWayToAHookStays(t *testing.T) {
 	r := w.start().tries(allowed(bash("rm tools; mkdir -p tools/hooks; echo x > tools/hooks/pre-commit"), "dropped"),
 		allowed(bash("ln -sfn v2 tools"), "dropped"), allowed(create("tools/other.txt", "x")))
 	same(t, changesOf(r), []string{"created v1/other.txt"})
+}
+
+func TestADryRunWritesToThePathsThatCommandsPrint(t *testing.T) {
+	w := secretWorld(t).sandboxed().write("src/old.txt", "old\n", "src/bytes.txt", "a\xff")
+	before, dry := tree(w.ws), with(editOf("src"), object{"dryRun": true})
+	r := w.start().attempts("copilot_edit", dry, allowed(create(w.path("src/b.txt"), "x")),
+		allowed(replace(w.path("src/app.txt"), "ordinary", "new")),
+		denied("not_utf8", replace(w.path("src/bytes.txt"), "a", "b")),
+		denied("outside_targets", create(w.path("c.txt"), "x")), denied("secret_path", create(w.path(".env"), "x")))
+	wantText(t, r.res.Diff, "b/src/b.txt", "+TOKEN=new3")
+
+	// The workspace itself is readable here, and still the copy is meant.
+	c := w.set("COPILOT_MODEL=gpt-5.4", "COPILOT_ACP_ADDITIONAL_DIRS="+w.dir).start()
+	r = c.attempts("copilot_edit", dry, allowed(patch("*** Update File: "+w.path("src/old.txt")+"\n*** Move to: "+
+		w.path("src/new.txt")+"\n@@\n-old\n+moved\n")), allowed(view(w.path("src/new.txt")), "moved"))
+	wantText(t, r.res.Diff, "+moved")
+	same(t, tree(w.ws), before)
 }

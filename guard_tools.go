@@ -260,15 +260,23 @@ func patchUse(patch string) toolUse {
 		}
 	}
 	use.rewrite = func(verdicts []verdict) any {
-		if !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.temp }) {
+		places := map[string]string{}
+		for i, v := range verdicts {
+			if v.temp {
+				places[paths[i]] = v.path
+			} else if aimed := use.actions[i].target; aimed != paths[i] {
+				places[paths[i]] = aimed
+			}
+		}
+		if len(places) == 0 {
 			return nil
 		}
 		var moved strings.Builder
 		for line := range strings.Lines(patch) {
 			marker, path, _ := strings.Cut(line, ":")
-			at := slices.Index(paths, strings.TrimSpace(path))
-			if at >= 0 && verdicts[at].temp && strings.Contains(marker, "***") && line[0] != '+' && line[0] != '-' {
-				line = marker + ": " + verdicts[at].path + "\n"
+			place := places[strings.TrimSpace(path)]
+			if place != "" && strings.Contains(marker, "***") && line[0] != '+' && line[0] != '-' {
+				line = marker + ": " + place + "\n"
 			}
 			moved.WriteString(line)
 		}

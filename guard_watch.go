@@ -67,7 +67,7 @@ func newDenial(tool string, s *scope, a action, v verdict) denial {
 func (w *watch) answerHook(tool string, arguments json.RawMessage) hookReply {
 	use := readToolUse(tool, arguments)
 	use.actions[0] = w.guard.unwrap(use.actions[0])
-	w.readFromCopy(use.actions)
+	w.aimAtCopy(use)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.scope.links.lookAgain()
