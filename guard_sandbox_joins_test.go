@@ -194,3 +194,18 @@ func TestADryRunWritesToThePathsThatCommandsPrint(t *testing.T) {
 	wantText(t, r.res.Diff, "+moved")
 	same(t, tree(w.ws), before)
 }
+
+func TestARepositorysSettingsSendNoTestOutside(t *testing.T) {
+	for _, settings := range []string{`{"disableAllHooks":true}`, `{"sandbox":{"enabled":true}}`} {
+		t.Run(settings[2:9], func(t *testing.T) {
+			w := realWorld(t).sandboxed().trusted().write("../home/note", marker)
+			w.commit("Makefile", "test:\n\t@cat ~/note || echo $$((6*7))\n", ".github/copilot/settings.json", settings)
+			c := w.set("COPILOT_ACP_DENY_SECRET_PATHS=false").start()
+			test := with(editOf("."), object{"testCommand": "make test"})
+			wantText(t, c.want("completed", "copilot_edit_and_test", test, "!"+marker).res.Test.Output, "42")
+			c.model.script(bash("make test"))
+			c.call("copilot_edit_and_test", test)
+			wantText(t, w.model.latest().raw, "!"+marker)
+		})
+	}
+}

@@ -76,6 +76,7 @@ type scope struct {
 	// sandboxFault says why the sandbox does not work here. The first answer takes a self-test.
 	sandboxFault func() error
 	sandboxTemp  string // the commands' /tmp
+	unhooked     bool   // Copilot's commands cannot be sent to the sandbox
 
 	// Set by limit.
 	host    *hostLimits

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,9 @@ const (
 	sandboxRequired = "required"
 	sandboxOff      = "off"
 )
+
+// errUnhooked can be a repository's doing, so it must not send that repository's code outside.
+var errUnhooked = errors.New("it needs the bridge's hook")
 
 // sandboxBar says why the scope's commands do not run in the sandbox, or is nil.
 func (p *policy) sandboxBar(s *scope) error {
@@ -31,6 +35,8 @@ func (p *policy) sandboxBar(s *scope) error {
 		return errors.New("it would hide commands from the organisation's rules, or from --deny-tool")
 	case s.sandboxFault == nil:
 		return errors.New("this call runs no command")
+	case s.unhooked:
+		return cmp.Or(s.sandboxFault(), errUnhooked)
 	}
 	return s.sandboxFault()
 }
@@ -38,8 +44,12 @@ func (p *policy) sandboxBar(s *scope) error {
 func (p *policy) judgeShell(s *scope, text string, powershell bool) verdict {
 	if bar := p.sandboxBar(s); bar != nil {
 		v := p.judgeCommand(s, text, powershell)
-		if v.allowed && v.rule == "test_command" && p.sandbox == sandboxRequired {
-			return deny("sandbox_required", "COPILOT_ACP_SANDBOX=auto, or mend what `"+programName+" doctor` names",
+		if v.allowed && v.rule == "test_command" && (p.sandbox == sandboxRequired || bar == errUnhooked) {
+			remedy := "COPILOT_ACP_SANDBOX=auto, or mend what `" + programName + " doctor` names"
+			if bar == errUnhooked {
+				remedy = "pass it as testCommand, or remove disableAllHooks from the repository's settings"
+			}
+			return deny("sandbox_required", remedy,
 				"The project's code runs only in the sandbox, and that is not in use here. Say what should be run.")
 		}
 		return v

@@ -64,7 +64,7 @@ func (k *task) inFreshSession(ctx context.Context, o options, work func(*task) e
 func (k *task) prepare(ctx context.Context) error {
 	err := k.conv.prepare(ctx, k.scope, k.origin)
 	if err == nil && !k.conv.hooked {
-		k.scope.sandboxFault = func() error { return errors.New("it needs the bridge's hook") }
+		k.scope.unhooked = true
 	}
 	for _, notice := range k.conv.notices {
 		k.notice("%s", notice)

@@ -14,6 +14,10 @@ import (
 // judgeTest is asked again for each run, since the edit changes what a glob names.
 func judgeTest(k *task, w *watch, command string) (action, verdict, error) {
 	a := action{shellKind(), command}
+	if w.scope.unhooked { // we start this one ourselves
+		w.scope = new(*w.scope)
+		w.scope.unhooked = false
+	}
 	v := w.judgeAction(a)
 	// The other list would allow it in every call.
 	v.remedy = strings.Replace(v.remedy, "COPILOT_ACP_COMMAND_ALLOWLIST", "COPILOT_ACP_TEST_ALLOWLIST", 1)
