@@ -209,3 +209,18 @@ func TestARepositorysSettingsSendNoTestOutside(t *testing.T) {
 		})
 	}
 }
+
+// Copilot fetches an organisation's rules as it starts, which is after the first look at the testCommand.
+func TestADryRunIsNeverTestedOutsideTheSandbox(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("Makefile", "test:\n\t@cat ~/note\n").write("../home/note", marker)
+	w.signedIn().manage(object{"permissions": object{"deny": []string{"Shell(curl)"}}})
+	test := with(editOf("."), object{"testCommand": "make test", "dryRun": true})
+	w.start().want("sandbox_required", "copilot_edit_and_test", test, "!"+marker)
+}
+
+func TestCommandsArePlainWhereAFolderHoldsTheSandbox(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("a.txt", "text")
+	r := w.set("COPILOT_ACP_ADDITIONAL_DIRS=" + w.env["TMPDIR"]).start().tries(allowed(bash("cat a.txt"), "text"))
+	same(t, r.res.Sandbox, new(false))
+	wantText(t, jsonText(r.res.Notices), "set TMPDIR")
+}

@@ -27,9 +27,7 @@ func judgeTest(k *task, w *watch, command string) (action, verdict, error) {
 func checkTest(ctx context.Context, k *task, a *toolArgs) error {
 	_, v, err := judgeTest(k, k.watch(ctx), a.TestCommand)
 	if a.DryRun && !v.sandboxed && v.rule != "command_denied" {
-		return fail(codeSandboxRequired, "Leave out testCommand or dryRun.",
-			"A dry run can be tested only in the sandbox, and this command would run outside it: %v.",
-			cmp.Or(k.cfg.policy.sandboxBar(k.scope), errors.New("it is on COPILOT_ACP_COMMAND_ALLOWLIST")))
+		return dryTestRefused(k)
 	}
 	steps, _ := splitCommand(a.TestCommand, shellKind() == actPowerShell)
 	if err != nil || len(steps) == 0 || steps[0].env != nil {
@@ -47,6 +45,12 @@ func checkTest(ctx context.Context, k *task, a *toolArgs) error {
 	return nil
 }
 
+func dryTestRefused(k *task) error {
+	return fail(codeSandboxRequired, "Leave out testCommand or dryRun.",
+		"A dry run can be tested only in the sandbox, and this command would run outside it: %v.",
+		cmp.Or(k.cfg.policy.sandboxBar(k.scope), errors.New("it is on COPILOT_ACP_COMMAND_ALLOWLIST")))
+}
+
 // runTest returns tests_failed unless the command exits with 0 in time.
 func runTest(ctx context.Context, k *task, command string) (output string, err error) {
 	outcome := &testResult{Command: clip(command, 300), Attempts: 1}
@@ -59,6 +63,9 @@ func runTest(ctx context.Context, k *task, command string) (output string, err e
 	a, v, err := judgeTest(k, w, command)
 	if err != nil {
 		return "", err
+	}
+	if k.scope.confined && !v.sandboxed { // by rules that Copilot has fetched since checkTest
+		return "", dryTestRefused(k)
 	}
 	k.run.report("Running " + command)
 	kept := &excerpt{headSize: 1500, tailSize: 3000}
