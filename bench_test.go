@@ -159,7 +159,8 @@ func BenchmarkCompare(b *testing.B) {
 			record(2, millisOf(func() { ask(false, "")() }))
 			for measure, calls := range []int{20, 15} {
 				for range calls {
-					time.Sleep(30 * time.Millisecond) // what a side does after its answer must not fall into the next call
+					// What a side does after its answer must not fall into the next call.
+					time.Sleep(30 * time.Millisecond)
 					record(3+measure, millisOf(func() { ask(measure == 1, "")() }))
 				}
 			}
