@@ -12,7 +12,15 @@ import (
 // selfPath runs this very program, even after its file has been replaced.
 func selfPath() (string, error) {
 	pid, err := os.Readlink("/proc/self")
-	return "/proc/" + pid + "/exe", err
+	running := "/proc/" + pid + "/exe"
+	// Under an emulator that is the emulator, and only the link's text names us.
+	name, _ := os.Readlink(running)
+	named, errNamed := os.Stat(name)
+	actual, errActual := os.Stat(running)
+	if errNamed == nil && errActual == nil && !os.SameFile(named, actual) {
+		return name, nil
+	}
+	return running, err
 }
 
 // adoptOrphans makes us the parent of every descendant that loses its own.
