@@ -380,7 +380,7 @@ func TestDiscovery(t *testing.T) {
 	c := w.start()
 	c.want("completed", "ask_copilot", object{"prompt": "hi", "model": "a&b c"})
 	wantText(t, c.call("copilot_version", nil).text, npm+native)
-	wantText(t, w.read(w.dir+"/fake/heard"), `"--model","a&b c"`)
+	wantText(t, w.read(w.dir+"/fake/heard"), `"modelId":"a&b c"`)
 	same(t, w.read("ran"), "<none>")
 
 	w.write(w.dir+"/home/.local/bin/copilot", fake)

@@ -77,3 +77,13 @@ func TestManagedSandboxPolicyIsRead(t *testing.T) {
 	}
 	same(t, copilotSandbox("Command sandboxing is disabled, so no policy is in force").isOn(true), false)
 }
+
+// Copilot's own sandbox makes commands plain, and a plain testCommand runs as the user.
+func TestRepositoryCannotAskForCopilotsSandbox(t *testing.T) {
+	w := confinedWorld(t, object{})
+	w.signedIn()
+	const settings = `{"sandbox":{"enabled":true}}`
+	w.write(".github/copilot/settings.json", settings, ".github/copilot/settings.local.json", settings).trusted()
+	r := w.start().want("completed", "copilot_edit_and_test", with(editOf("src"), object{"testCommand": "make test"}))
+	same(t, r.res.Sandbox, new(true))
+}

@@ -177,7 +177,8 @@ func (s *settlement) choose(paths []layerPath, holdsKept map[string]bool) []chan
 	files = slices.DeleteFunc(files, func(c change) bool {
 		halfMoved := c.To.Kind == "" && lost[identityOf(c.From)]
 		if halfMoved {
-			s.drop(c, deny("outside_targets", "add its new place to targetPaths", "It was moved to where it cannot land."))
+			s.drop(c,
+				deny("outside_targets", "add its new place to targetPaths", "It was moved to where it cannot land."))
 		} else {
 			markAbove(holdsLanding, c.path())
 		}

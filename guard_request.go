@@ -47,7 +47,8 @@ func (w *watch) requestedUse(call, announced acpToolCall) toolUse {
 		paths = append(paths, location.Path)
 	}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-		if path != "" && !(kind == actRead && !exists(path) && len(call.Locations) > 1) { // the paths of several, joined
+		joined := kind == actRead && !exists(path) && len(call.Locations) > 1 // the paths of several, in one text
+		if path != "" && !joined {
 			use.actions = append(use.actions, action{kind, path})
 		}
 	}

@@ -38,7 +38,8 @@ func TestLinksCannotStandInForProtectedFolders(t *testing.T) {
 	for _, dry := range []bool{true, false} {
 		r := c.attempts("copilot_edit", with(editOf("."), object{"dryRun": dry}),
 			allowed(bash("mkdir -p x/hooks; echo {} > x/hooks/pre-commit; "+
-				`for name in .github .vscode src/.claude tools plain; do ln -s "$PWD/x" $name; done`), "protected_path"))
+				`for name in .github .vscode src/.claude tools plain; do ln -s "$PWD/x" $name; done`),
+				"protected_path"))
 		wantText(t, r.res.Diff, "b/plain", "b/x/hooks/pre-commit", "!.github", "!.vscode", "!.claude", "!b/tools")
 	}
 }

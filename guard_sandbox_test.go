@@ -35,17 +35,20 @@ func changesOf(r reply) (changes []string) {
 }
 
 func TestSandboxedCommandsSeeNoSecret(t *testing.T) {
-	w := secretWorld(t).sandboxed().write("../home/notes.txt", marker, "../home/.ssh/id_rsa", marker, "../added/a.txt", "added")
+	w := secretWorld(t).sandboxed().write("../home/notes.txt", marker, "../home/.ssh/id_rsa", marker,
+		"../added/a.txt", "added")
 	w.set("COPILOT_ACP_ADDITIONAL_DIRS=" + w.dir + "/added")
 	r := w.start().tries(
-		allowed(bash(`for f in $(find . -type f); do cat "$f"; done 2>&1 | tr -d '\0' | grep -a TOKEN`), "ordinary3", "example3"),
+		allowed(bash(`for f in $(find . -type f); do cat "$f"; done 2>&1 | tr -d '\0' | grep -a TOKEN`), "ordinary3",
+			"example3"),
 		allowed(bash("cat .env"), "[sandbox]", "COPILOT_ACP_SECRET_PATTERNS"),
 		allowed(bash("cat link.txt out/file.txt ~/notes.txt ~/.ssh/id_rsa .git/config ../added/a.txt"), "added"),
 		allowed(bash(`env; cat /proc/[0-9]*/environ | tr '\0' '\n'`), "HOME="),
 		allowed(bash("git log -p | grep TOKEN; git diff"), "ordinary2", "ordinary3"),
 		denied("secret_path", bash("sh -c 'git show HEAD:.env'")),
 		allowed(bash("/usr/bin/git show HEAD:.env; find .git/objects -type f | wc -l"), "0"),
-		allowed(bash("cd $(mktemp -d) && git init -q && git -c user.name=a -c user.email=a@example.com commit --allow-empty -m own"), "own"),
+		allowed(bash("cd $(mktemp -d) && git init -q && git -c user.name=a -c user.email=a@example.com commit "+
+			"--allow-empty -m own"), "own"),
 	)
 	same(t, r.res.Sandbox, new(true))
 	wantText(t, jsonText(r.res.ToolCalls), "!internal-")
@@ -72,9 +75,12 @@ func TestTheModelKeepsItsOwnWords(t *testing.T) {
 func TestSandboxedTextStaysText(t *testing.T) {
 	w := secretWorld(t).sandboxed()
 	w.start().tries(
-		allowed(bash("cat <<'EOF'\n$(x) `y` \\\nEOF\ncat .env ~/x /etc/hostname; echo \"$(cat .env)\" \\"), "$(x) `y` \\"),
-		allowed(bash("echo 'unclosed\ncat .env"), "EOF"), allowed(bash("echo http://example.com/$((6*7))"), "/42"),
-		allowed(bash("echo "+strings.Repeat("x", 30000)+" | wc -c"), "30001"))
+		allowed(bash("cat <<'EOF'\n$(x) `y` \\\nEOF\ncat .env ~/x /etc/hostname; echo \"$(cat .env)\" \\"),
+			"$(x) `y` \\"),
+		allowed(bash("echo 'unclosed\ncat .env"), "EOF"),
+		allowed(bash("echo http://example.com/$((6*7))"), "/42"),
+		allowed(bash("echo "+strings.Repeat("x", 30000)+" | wc -c"), "30001"),
+	)
 }
 
 func TestSandboxedCommandsReachNothing(t *testing.T) {
@@ -94,12 +100,17 @@ func TestSandboxedCommandsReachNothing(t *testing.T) {
 }
 
 func TestSandboxedWritesLand(t *testing.T) {
-	w := dirtyRepo(t).sandboxed().write(".gitignore", "build/\n*.log\n", "src/old.txt", "old\n", "src/gone.txt", "gone\n")
+	w := dirtyRepo(t).sandboxed().write(".gitignore", "build/\n*.log\n", "src/old.txt", "old\n",
+		"src/gone.txt", "gone\n")
 	before := tree(w.ws)
 	c := w.start()
 	r := c.attempts("copilot_edit", editOf("a.txt", "src", "wanted.log"),
-		allowed(bash("sed -i s/one/1/ a.txt; mkdir src/sub; mv src/old.txt src/sub/new.txt; rm src/gone.txt; echo > wanted.log")),
-		allowed(view("a.txt"), "1\n"), allowed(replace("a.txt", "two", "2")), allowed(bash("cat a.txt"), "1\n2\n"),
+		allowed(bash(
+			"sed -i s/one/1/ a.txt; mkdir src/sub; mv src/old.txt src/sub/new.txt; rm src/gone.txt; echo "+
+				"> wanted.log")),
+		allowed(view("a.txt"), "1\n"),
+		allowed(replace("a.txt", "two", "2")),
+		allowed(bash("cat a.txt"), "1\n2\n"),
 		allowed(bash("mkdir build; echo kept > build/out; echo kept > src/x.log"), "!dropped"),
 		allowed(bash("cat build/out src/x.log"), "kept\nkept"),
 		allowed(bash("echo no >> b.txt; echo x > src/.env; echo x > .git/hooks/pre-commit; rm untracked.txt"),
@@ -107,7 +118,8 @@ func TestSandboxedWritesLand(t *testing.T) {
 		allowed(bash("cat b.txt untracked.txt"), "b\nu\n"),
 		allowed(bash("mv src/sub/new.txt elsewhere.txt"), "dropped", "src/sub/new.txt"),
 		allowed(bash("ln -s sub/new.txt src/in; ln -s ~/.ssh src/out"), `"src/out"`, `!"src/in"`),
-		denied("command_not_allowed", bash("git add -A; git commit -m x")), allowed(bash("git diff --stat"), "a.txt"),
+		denied("command_not_allowed", bash("git add -A; git commit -m x")),
+		allowed(bash("git diff --stat"), "a.txt"),
 	)
 	same(t, changesOf(r), []string{"modified a.txt", "deleted src/gone.txt", "created src/in", "deleted src/old.txt",
 		"created src/sub/new.txt", "created wanted.log"})
@@ -117,7 +129,8 @@ func TestSandboxedWritesLand(t *testing.T) {
 	same(t, tree(w.ws), before)
 
 	// A reviewer may try a fix.
-	c.attempts("copilot_plan", object{"prompt": "go"}, allowed(bash("echo fixed > b.txt; cat b.txt"), "fixed", "dropped"))
+	c.attempts("copilot_plan", object{"prompt": "go"},
+		allowed(bash("echo fixed > b.txt; cat b.txt"), "fixed", "dropped"))
 	same(t, tree(w.ws), before)
 }
 
@@ -144,7 +157,8 @@ func TestSandboxedCommandEndsWithItsRun(t *testing.T) {
 	same(t, w.running("waiting 987"), []int(nil))
 
 	c = w.set("COPILOT_ACP_TEST_TIMEOUT_MS=1000").start()
-	c.want("tests_failed", "copilot_edit_and_test", with(editOf("."), object{"testCommand": "sleep 987"}), "did not finish")
+	c.want("tests_failed", "copilot_edit_and_test", with(editOf("."), object{"testCommand": "sleep 987"}),
+		"did not finish")
 	eventually(t, "the test has ended", func() bool { return w.running("sleep 987") == nil })
 }
 
@@ -153,16 +167,22 @@ func TestSandboxSharesItsTempWithTheFileTools(t *testing.T) {
 	name := "/tmp/" + filepath.Base(w.dir) + "-script.sh"
 	c := w.start()
 	r := c.attempts("copilot_plan", object{"prompt": "go"},
-		allowed(create(name, "echo $((6*7)) > "+name+".out")), allowed(bash("sh "+name)), allowed(view(name+".out"), "42"),
+		allowed(create(name, "echo $((6*7)) > "+name+".out")),
+		allowed(bash("sh "+name)),
+		allowed(view(name+".out"), "42"),
 		allowed(together(replace(name, "6*7", "7*7"), bash("sh "+name+"; cat "+name+".out")), "49"),
 		allowed(bash("ln -s '"+w.ws+"/.env' "+name+".a; ln -s '"+w.ws+"/src/app.txt' "+name+".b")),
-		denied("secret_path", view(name+".a")), denied("bad_path", replace(name+".b", "TOKEN", "x")),
+		denied("secret_path", view(name+".a")),
+		denied("bad_path", replace(name+".b", "TOKEN", "x")),
 	)
 	same(t, changesOf(r), []string(nil))
 	same(t, exists(name), false)
 	c.tries(allowed(bash("cat "+name), "No such file"))
 
-	w.set("COPILOT_MODEL=gpt-5.4").start().tries(allowed(patch("*** Add File: "+name+"\n+patched\n")), allowed(bash("cat "+name), "patched"))
+	w.set("COPILOT_MODEL=gpt-5.4").start().tries(
+		allowed(patch("*** Add File: "+name+"\n+patched\n")),
+		allowed(bash("cat "+name), "patched"),
+	)
 	same(t, exists(name), false)
 }
 
@@ -174,10 +194,12 @@ func TestSandboxedTestCommand(t *testing.T) {
 
 	// What the model left in the layer cannot make it pass.
 	c.model.script(bash("touch built"))
-	r := c.want("tests_failed", "copilot_edit_and_test", edit("cat .env; make test; test -e built || exit 3"), "tests-ran", "!"+marker)
+	r := c.want("tests_failed", "copilot_edit_and_test", edit("cat .env; make test; test -e built || exit 3"),
+		"tests-ran", "!"+marker)
 	same(t, r.res.Test.ExitCode, 3)
 
-	c.model.script(replace("src/app.txt", "ordinary", "new"), bash("grep new src/app.txt > src/copy.txt; rm src/app.txt"))
+	c.model.script(replace("src/app.txt", "ordinary", "new"),
+		bash("grep new src/app.txt > src/copy.txt; rm src/app.txt"))
 	dry := edit("cat src/copy.txt deps/lib.txt && test ! -e src/app.txt && git status --short")
 	r = c.want("completed", "copilot_edit_and_test", with(dry, object{"dryRun": true}))
 	wantText(t, r.res.Test.Output, "TOKEN=new3\ninstalled", "src/copy.txt")
@@ -237,7 +259,8 @@ func TestWhatLandsEqualsAPlainCopy(t *testing.T) {
 			w := realWorld(t).sandboxed()
 			random := rand.New(rand.NewPCG(seed, 1))
 			script := func() string {
-				beside := strings.NewReplacer("echo $n", "echo out$n", "/$n", "/out$n").Replace(randomOperations(random))
+				beside := strings.NewReplacer("echo $n", "echo out$n", "/$n", "/out$n").
+					Replace(randomOperations(random))
 				return fmt.Sprintf("(cd in\n%s); (cd out\n%s); true", randomOperations(random), beside)
 			}
 			outside := func(dir, script string) {
@@ -245,7 +268,8 @@ func TestWhatLandsEqualsAPlainCopy(t *testing.T) {
 				cmd.Dir, cmd.Env = dir, w.environ()
 				check(t, cmd.Run())
 			}
-			plain := w.commit("in/keep", "", "out/keep", "").write("../plain/in/keep", "", "../plain/out/keep", "").path("../plain")
+			plain := w.commit("in/keep", "", "out/keep", "").write("../plain/in/keep", "", "../plain/out/keep", "").
+				path("../plain")
 			history := script() + ";" + script() + ";" + script()
 			outside(plain, history)
 			outside(w.ws, history)

@@ -120,7 +120,8 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 	case "powershell":
 		return commandUse(actPowerShell, fields)
 	case "sql":
-		if fields["database"] != nil && string(fields["database"]) != "null" && fields.text("database") != "session" || fields == nil {
+		if fields["database"] != nil && string(fields["database"]) != "null" && fields.text("database") != "session" ||
+			fields == nil {
 			return oneAction(actForbidden, "sql on other sessions")
 		}
 		return oneAction(actInternal, tool)
@@ -168,7 +169,8 @@ func searchUse(fields toolFields) toolUse {
 	use := toolUse{search: true}
 	for _, key := range []string{"paths", "path"} {
 		paths := []string{fields.text(key)}
-		if paths[0] == "" && fields[key] != nil && string(fields[key]) != `""` && json.Unmarshal(fields[key], &paths) != nil {
+		if paths[0] == "" && fields[key] != nil && string(fields[key]) != `""` &&
+			json.Unmarshal(fields[key], &paths) != nil {
 			return malformed("The argument %s is neither a path nor a list of paths", key)
 		}
 		for _, path := range paths {
@@ -313,7 +315,8 @@ func patchPaths(patch string) ([]string, error) {
 		default:
 			return nil, fmt.Errorf("unknown marker %q", clip(line, 100))
 		}
-		if path = strings.Trim(path, " \t"); path == "" || strings.TrimFunc(path, odd) != path || strings.ContainsFunc(path, unicode.IsControl) {
+		if path = strings.Trim(path, " \t"); path == "" || strings.TrimFunc(path, odd) != path ||
+			strings.ContainsFunc(path, unicode.IsControl) {
 			return nil, fmt.Errorf("the name in %q is empty or has unusual spacing", clip(line, 100))
 		}
 		paths = append(paths, path)

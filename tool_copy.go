@@ -123,7 +123,8 @@ func (c *workCopy) propose(keep func(name string) bool) error {
 	var changes []change
 	for _, made := range record.changes() {
 		name := relative(root, made.path())
-		if keep(name) && (made.From.isContent() || made.To.isContent() || !slices.Contains(record.madeDirs, made.path())) {
+		if keep(name) &&
+			(made.From.isContent() || made.To.isContent() || !slices.Contains(record.madeDirs, made.path())) {
 			made.Path = rawText(filepath.Join(c.origin.scope.root, name))
 			changes = append(changes, made)
 		}

@@ -55,7 +55,8 @@ func dryTestRefused(k *task) error {
 func runTest(ctx context.Context, k *task, command string) (output string, err error) {
 	outcome := &testResult{Command: clip(command, 300), Attempts: 1}
 	timedOut := fail(codeTestsFailed, "The edits stay; copilot_undo takes them back. "+
-		"COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command, k.cfg.testTimeout)
+		"COPILOT_ACP_TEST_TIMEOUT_MS raises the limit.", "%q did not finish within %v.", outcome.Command,
+		k.cfg.testTimeout)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer time.AfterFunc(k.cfg.testTimeout, func() { stop(timedOut) }).Stop()
