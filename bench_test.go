@@ -256,9 +256,9 @@ func (w *world) manyFiles(folder string, n int) *world {
 	return w
 }
 
-// BenchmarkCommand is what the sandbox adds to a command after a run's first, and
+// BenchmarkSandbox is what the sandbox adds to a command after a run's first, and
 // what the native Codex program in BRIDGE_BENCH_CODEX adds with its own.
-func BenchmarkCommand(b *testing.B) {
+func BenchmarkSandbox(b *testing.B) {
 	for _, files := range []int{10, 100_000} {
 		b.Run(fmt.Sprint(files, "-files"), func(b *testing.B) {
 			w := benchWorld(b).manyFiles("src", files).commit()

@@ -42,8 +42,7 @@ func (s copilotSandbox) check(dir string) error {
 		return nil
 	}
 	return fail(codeGuardFailed, "Give the bridge a TMPDIR that the sandbox may read (`/sandbox policy` in Copilot "+
-		"lists "+
-		"them), or ask who manages Copilot for sandbox.allowDevToolAccess.",
+		"lists them), or ask who manages Copilot for sandbox.allowDevToolAccess.",
 		"Copilot's own sandbox does not show %s, without which searches would return secret files. No prompt was "+
 			"sent.", dir)
 }

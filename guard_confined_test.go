@@ -23,7 +23,9 @@ func confinedWorld(t *testing.T, settings object) *world {
 		t.Skip("Copilot's own sandbox needs /dev/net/tun and user namespaces")
 	}
 	w := secretWorld(t).set("COPILOT_ACP_SANDBOX=auto")
-	w.signedIn().manage(object{"sandbox": with(settings, object{"enabled": true})})
+	if service := w.signedIn(); settings != nil {
+		service.manage(object{"sandbox": with(settings, object{"enabled": true})})
+	}
 	// The sandbox hides Copilot's own ripgrep, unless its folder is on PATH.
 	ripgrep := must(filepath.Glob(cacheDir() + "/copilot/pkg/*/" + copilotVersion() + "/ripgrep/bin/*"))
 	return w.set("PATH="+w.env["PATH"]+":"+ripgrep[0], "USE_BUILTIN_RIPGREP=false")
@@ -80,8 +82,7 @@ func TestManagedSandboxPolicyIsRead(t *testing.T) {
 
 // Copilot's own sandbox makes commands plain, and a plain testCommand runs as the user.
 func TestRepositoryCannotAskForCopilotsSandbox(t *testing.T) {
-	w := confinedWorld(t, object{})
-	w.signedIn()
+	w := confinedWorld(t, nil)
 	const settings = `{"sandbox":{"enabled":true}}`
 	w.write(".github/copilot/settings.json", settings, ".github/copilot/settings.local.json", settings).trusted()
 	r := w.start().want("completed", "copilot_edit_and_test", with(editOf("src"), object{"testCommand": "make test"}))
