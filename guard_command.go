@@ -48,6 +48,7 @@ func (w *watch) spellLocked(tool string, a action, v verdict) string {
 		w.sandboxed = new(v.sandboxed)
 	}
 	if v.sandboxed {
+		w.box.expect()
 		words := w.guard.relay(w.ctx, w.sandboxJob(tool, text))
 		// The ticket ends the here-document, since the text was written before it was drawn.
 		return fmt.Sprintf("%s <<'%s'\n%s\n%[2]s", joinCommand([]step{{words: words}}, false), words[len(words)-1],

@@ -77,6 +77,14 @@ func (rs *runSandbox) open(cfg *config, s *scope) error {
 	return nil
 }
 
+func (rs *runSandbox) expect() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.box != nil && rs.fault == nil {
+		rs.box.expect()
+	}
+}
+
 func topOf(s *scope) string { return cmp.Or(s.repository, s.root) }
 
 // close leaves the removal to the background, so that the result need not wait.

@@ -80,7 +80,8 @@ type sandbox struct {
 	sweeps   sync.WaitGroup
 	closed   bool
 
-	mu    sync.Mutex // guards what the last command saw, which hint reads out of turn
+	mu    sync.Mutex // guards the next init, and what the last command saw, which hint reads out of turn
+	next  func() (*initProcess, error)
 	shown []string
 	hid   []string
 }
@@ -216,11 +217,37 @@ func (s *sandbox) execute(ctx context.Context, l *layer, plan *sandboxPlan, outp
 	}
 	defer stopRelay()
 	stopWatch := s.watchDisk(cancel)
-	code, err := runSandboxed(ctx, plan, output)
+	code := -1
+	process, err := s.takeInit()
+	if err == nil {
+		code, err = process.run(ctx, plan, output)
+	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", errNoSandbox, err)
 	}
 	return code, cmp.Or(err, stopWatch())
+}
+
+// expect starts the next command's init, which is a third of its cost, while
+// that command is still on its way.
+func (s *sandbox) expect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = sync.OnceValues(func() (*initProcess, error) { return startInit(s.view.network) })
+		go s.next()
+	}
+}
+
+func (s *sandbox) takeInit() (*initProcess, error) {
+	s.mu.Lock()
+	next := s.next
+	s.next = nil
+	s.mu.Unlock()
+	if next == nil {
+		return startInit(s.view.network)
+	}
+	return next()
 }
 
 // close waits for the command that is running, and removes all but view.temp.
@@ -228,6 +255,14 @@ func (s *sandbox) close() error {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	s.closed = true
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		if unused, err := s.next(); err == nil {
+			unused.discard()
+		}
+		s.next = nil
+	}
 	s.sweeps.Wait()
 	return removeTree(s.dir)
 }

@@ -16,21 +16,28 @@ import (
 
 const opaqueAttribute = "user.overlay.opaque"
 
-// runSandboxed starts the init in new namespaces. When the init ends, the kernel
-// ends all else in them before Wait returns. An error means that nothing has run.
-func runSandboxed(ctx context.Context, plan *sandboxPlan, output io.Writer) (int, error) {
+// initProcess is an init in new namespaces, which waits for its plan.
+type initProcess struct {
+	cmd      *exec.Cmd
+	lifeline io.WriteCloser // stays open after the plan, and the kernel closes it if we die
+	failure  *os.File
+	output   struct{ io.Writer }
+}
+
+func startInit(network bool) (*initProcess, error) {
 	failure, theirs, err := os.Pipe()
 	if err != nil {
-		return -1, err
+		return nil, err
 	}
-	defer failure.Close()
 	defer theirs.Close()
+	p := &initProcess{failure: failure}
+	p.output.Writer = io.Discard
 	// Not selfPath: from a new user namespace, only a process's own link can be followed.
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Args, cmd.Dir, cmd.ExtraFiles = []string{sandboxInitName}, "/", []*os.File{theirs}
 	cmd.Env = []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
 	// The wrapper forces a pipe: output itself could be a terminal or a file.
-	cmd.Stdout = &struct{ io.Writer }{output}
+	cmd.Stdout = &p.output
 	cmd.Stderr = cmd.Stdout
 	cmd.WaitDelay = 10 * time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -40,27 +47,40 @@ func runSandboxed(ctx context.Context, plan *sandboxPlan, output io.Writer) (int
 		GidMappings: identityMap("/proc/self/gid_map", os.Getegid()),
 		AmbientCaps: []uintptr{capSysAdmin, capNetAdmin, capSetPCap, capDACOverride},
 	}
-	if !plan.Network {
+	if !network {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWNET
 	}
-	// It stays open after the plan, and the kernel closes it if we die.
-	lifeline, err := cmd.StdinPipe()
-	if err != nil {
-		return -1, err
+	p.cmd = cmd
+	p.lifeline, err = cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
 	}
-	err = cmd.Start()
 	if err != nil {
-		return -1, fmt.Errorf("making namespaces: %w", err)
+		failure.Close()
+		return nil, fmt.Errorf("making namespaces: %w", err)
 	}
-	theirs.Close()
-	defer context.AfterFunc(ctx, func() { cmd.Process.Kill() })()
-	lifeline.Write(jsonLine(plan))
-	cmd.Wait()
-	reason, _ := io.ReadAll(failure)
+	return p, nil
+}
+
+// run has the init carry out the plan. When the init ends, the kernel ends all
+// else in its namespaces before Wait returns. An error means that nothing has run.
+func (p *initProcess) run(ctx context.Context, plan *sandboxPlan, output io.Writer) (int, error) {
+	defer p.failure.Close()
+	defer context.AfterFunc(ctx, func() { p.cmd.Process.Kill() })()
+	p.output.Writer = output
+	p.lifeline.Write(jsonLine(plan))
+	p.cmd.Wait()
+	reason, _ := io.ReadAll(p.failure)
 	if len(reason) > 0 {
 		return -1, errors.New(string(reason))
 	}
-	return exitCode(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	return exitCode(p.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+}
+
+func (p *initProcess) discard() {
+	p.cmd.Process.Kill()
+	p.cmd.Wait()
+	p.failure.Close()
 }
 
 // identityMap maps a user to themselves. Root maps everyone, and so can change
