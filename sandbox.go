@@ -77,7 +77,6 @@ type sandbox struct {
 	masks    map[string][]string // the whiteouts that each mask holds now
 	named    []string            // the folders shown so far; see nameFor
 	commands int
-	sweeps   sync.WaitGroup
 	closed   bool
 
 	mu    sync.Mutex // guards the next init, and what the last command saw, which hint reads out of turn
@@ -180,10 +179,9 @@ func (s *sandbox) runOn(
 		defer l.empty()
 	}
 	// A volatile overlay needs a new work folder for each mount. Removing the
-	// old ones would add a quarter to a command's cost, so it does not wait.
+	// old ones would add a quarter to a command's cost, so they go at the end.
 	s.commands++
 	work := filepath.Join(s.dir, fmt.Sprint("work-", s.commands))
-	defer s.sweeps.Go(func() { removeTree(work) })
 
 	started := time.Now()
 	plan, err := s.plan(l, dir, work)
@@ -263,7 +261,6 @@ func (s *sandbox) close() error {
 		}
 		s.next = nil
 	}
-	s.sweeps.Wait()
 	return removeTree(s.dir)
 }
 
