@@ -495,7 +495,7 @@ func TestGuardCommandsOfOneBatch(t *testing.T) {
 	w := plainWorld(realWorld(t)).commit()
 	before, c := tree(w.ws), w.start()
 	r := c.ask(together(bash("mkdir made"), bash("cp a.txt made")))
-	wantText(t, c.model.latest().last(), "file_busy")
+	wantText(t, jsonText(r.res.Denials), "file_busy") // either one, since the hooks come in any order
 	c.want("completed", "copilot_undo", object{"runId": r.res.RunID})
 	same(t, tree(w.ws), before)
 
