@@ -258,13 +258,13 @@ func TestParallelWorktrees(t *testing.T) {
 	c := w.start()
 	args := with(editOf("src/f0.txt", "src/f1.txt"), object{"strategy": strategyParallel, "chunkSize": 1})
 
-	// A worker sees uncommitted work and history, and cannot reach the original.
+	// A worker sees uncommitted work and history, and the original's path leads to the copy.
 	c.attempts("copilot_bulk_edit", with(args, object{"chunkSize": 2}),
 		allowed(view("a.txt"), "uncommitted"),
 		allowed(view("untracked.txt"), "u"),
 		allowed(bash("git log --oneline"), "work"),
-		denied("outside_workspace", replace(w.ws+"/src/f0.txt", "old", "x")),
-		allowed(replace("src/f0.txt", "old", "old 2")),
+		denied("outside_workspace", create(w.dir+"/beside.txt", "x")),
+		allowed(replace(w.ws+"/src/f0.txt", "old", "old 2"), "worktree-"),
 	)
 
 	// Both are at the model at once, and the user edits an original meanwhile.
