@@ -43,7 +43,7 @@ var secretFiles = []string{
 }
 
 func plainWorld(w *world) *world {
-	return w.set("COPILOT_ACP_SANDBOX=off").write(ordinaryFiles...).write(secretFiles...)
+	return w.write(ordinaryFiles...).write(secretFiles...)
 }
 
 func wantRules(t *testing.T, p *policy, s *scope, rules map[string][]string) {
@@ -534,7 +534,7 @@ func TestClientsCodexSandbox(t *testing.T) {
 	}
 	const makefile = "test:\n\t@touch inside; touch ../../beside || echo refused-$$CI\n"
 	codex := must(filepath.Glob(dir + "/node_modules/@openai/codex-linux-*/vendor/*/bin/codex"))[0]
-	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off").commit("sub/Makefile", makefile).
+	w := realWorld(t).commit("sub/Makefile", makefile).
 		write("../alias/codex-linux-sandbox", "-> "+codex)
 	meta := codexMeta(w.ws)
 	meta[codexSandboxKey].(object)["codexLinuxSandboxExe"] = w.dir + "/alias/codex-linux-sandbox"

@@ -83,7 +83,7 @@ func TestTwoBridgesShareTheStore(t *testing.T) {
 }
 
 func TestChangesOfATest(t *testing.T) {
-	w := realWorld(t).set("COPILOT_ACP_SANDBOX=off").commit("src/a.txt", "bad\n", "src/snapshot.txt", "old\n",
+	w := realWorld(t).commit("src/a.txt", "bad\n", "src/snapshot.txt", "old\n",
 		"notes.txt", "",
 		"Makefile",
 		"test:\n\t@grep -q fixed src/snapshot.txt || { echo tested >src/snapshot.txt; echo lost >notes.txt; false; }\n")
