@@ -46,7 +46,7 @@ func TestSandboxedCommandsSeeNoSecret(t *testing.T) {
 		allowed(bash(`env; cat /proc/[0-9]*/environ | tr '\0' '\n'`), "HOME="),
 		allowed(bash("git log -p | grep TOKEN; git diff"), "ordinary2", "ordinary3"),
 		denied("secret_path", bash("sh -c 'git show HEAD:.env'")),
-		allowed(bash("/usr/bin/git show HEAD:.env; find .git/objects -type f | wc -l"), "0"),
+		allowed(bash("/usr/bin/git show HEAD:.env; echo objects=$(find .git/objects -type f | wc -l)"), "objects=0"),
 		allowed(bash("cd $(mktemp -d) && git init -q && git -c user.name=a -c user.email=a@example.com commit "+
 			"--allow-empty -m own"), "own"),
 	)
@@ -86,17 +86,17 @@ func TestSandboxedTextStaysText(t *testing.T) {
 func TestSandboxedCommandsReachNothing(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
-	knock := bash(fmt.Sprintf("echo > /dev/tcp/127.0.0.1/%d && echo $((6*7))", listener.Addr().(*net.TCPAddr).Port))
+	knock := bash(fmt.Sprintf("echo > /dev/tcp/127.0.0.1/%d && echo got-$((6*7))", listener.Addr().(*net.TCPAddr).Port))
 	w := realWorld(t).sandboxed()
 	c := w.start()
-	c.tries(allowed(knock, "refused", "!42"), allowed(bash("setsid sleep 987 & exit 7"), "7"),
+	c.tries(allowed(knock, "refused", "!got-42"), allowed(bash("setsid sleep 987 & exit 7"), "7"),
 		denied("command_denied", bash("true; if true; then npm install; fi")), allowed(bash("echo 'npm install'")))
 	same(t, w.running("sleep 987"), []int(nil))
 
 	c = w.set("COPILOT_ACP_SANDBOX_NETWORK=true").start()
-	c.tries(allowed(knock, "42"))
+	c.tries(allowed(knock, "got-42"))
 	c.meta = codexMeta(w.ws)
-	c.tries(allowed(knock, "!42"))
+	c.tries(allowed(knock, "!got-42"))
 }
 
 func TestSandboxedWritesLand(t *testing.T) {
