@@ -175,7 +175,8 @@ func (a *acpAgent) handshake(ctx context.Context) error {
 			missing = append(missing, method)
 		}
 	}
-	if slices.Sort(missing); missing != nil {
+	slices.Sort(missing)
+	if missing != nil {
 		return fail(codeCopilotError, hint, "%s does not offer %s, which the bridge needs.", a.path,
 			strings.Join(missing, " or "))
 	}

@@ -33,7 +33,8 @@ func installClients(t *testing.T) string {
 		"mod init sdk", "get github.com/modelcontextprotocol/go-sdk/mcp@v1.8.0", "vet", "build -o",
 	} {
 		cmd := exec.Command("go", strings.Fields(args)...)
-		if cmd.Dir = module; args == "build -o" {
+		cmd.Dir = module
+		if args == "build -o" {
 			cmd.Args = append(cmd.Args, dir+"/go-sdk")
 		}
 		mustRun(t, cmd)
@@ -184,12 +185,14 @@ func TestClients(t *testing.T) {
 						dir + "/node_modules/conformance-" + words[0] + "/dist/index.js", "server", "--url", h.url,
 						"--scenario", scenario,
 					}, words[1:]...)...)
-				if cmd.Dir, cmd.Env = h.ws, h.environ(); words[0] == "new" {
+				cmd.Dir, cmd.Env = h.ws, h.environ()
+				if words[0] == "new" {
 					cmd.Args = append(cmd.Args, "--expected-failures",
 						must(filepath.Abs("testdata/clients/conformance-baseline.yml")))
 				}
 				passed := regexp.MustCompile(`Passed: [1-9].*`).FindString(mustRun(t, cmd))
-				if t.Log(suite, scenario, passed); passed == "" {
+				t.Log(suite, scenario, passed)
+				if passed == "" {
 					t.Errorf("%s ran no check", scenario)
 				}
 			}

@@ -55,8 +55,8 @@ func name(field *string) settingValue {
 
 func checkName(s string) error {
 	if strings.HasPrefix(s, "-") || len(s) > 200 || strings.ContainsFunc(s, unicode.IsControl) {
-		return fmt.Errorf("%q is not a name: it starts with a dash, is too long or holds a control "+
-			"character", clip(s, 100))
+		return fmt.Errorf("%q is not a name: it starts with a dash, is too long or holds a control character",
+			clip(s, 100))
 	}
 	return nil
 }
@@ -220,13 +220,15 @@ func listValue(field *[]string, entry func(string) ([]string, error), store func
 	setList := func(raw []string) error {
 		items := []string{}
 		for _, item := range raw {
-			if item = unquote(item); item == "" {
+			item = unquote(item)
+			if item == "" {
 				continue
 			}
 			expanded := []string{item}
 			if entry != nil {
 				var err error
-				if expanded, err = entry(item); err != nil {
+				expanded, err = entry(item)
+				if err != nil {
 					return fmt.Errorf("the entry %q: %w", item, err)
 				}
 			}

@@ -119,7 +119,8 @@ func fakeAgent() {
 			Method string
 			Params struct{ SessionID string }
 		}
-		if json.Unmarshal([]byte(line), &m); m.ID == nil || m.Method == "" {
+		json.Unmarshal([]byte(line), &m)
+		if m.ID == nil || m.Method == "" {
 			continue
 		}
 		if strings.Contains(line, `"text":"/env"`) {
@@ -202,7 +203,8 @@ func fakeMCPServer() {
 			ID     json.RawMessage
 			Method string
 		}
-		if json.Unmarshal(in.Bytes(), &m); m.ID == nil {
+		json.Unmarshal(in.Bytes(), &m)
+		if m.ID == nil {
 			continue
 		}
 		reply := object{"jsonrpc": "2.0", "id": m.ID}

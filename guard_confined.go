@@ -43,8 +43,8 @@ func (s copilotSandbox) check(dir string) error {
 	}
 	return fail(codeGuardFailed, "Give the bridge a TMPDIR that the sandbox may read (`/sandbox policy` in Copilot "+
 		"lists them), or ask who manages Copilot for sandbox.allowDevToolAccess.",
-		"Copilot's own sandbox does not show %s, without which searches would return secret files. No prompt was "+
-			"sent.", dir)
+		"Copilot's own sandbox does not show %s, without which searches would return secret files. "+
+			"No prompt was sent.", dir)
 }
 
 // hasCopy reports whether a Copilot that starts now gets a hook that can run in its sandbox.
@@ -67,8 +67,8 @@ func (g *guard) useCopy() error {
 		err = g.dir.furnish(g.cfg.servers, g.serve)
 	}
 	if err != nil {
-		return fail(codeGuardFailed, "Set TMPDIR to a writable folder in which programs may run, and restart the "+
-			"bridge.",
+		return fail(codeGuardFailed,
+			"Set TMPDIR to a writable folder in which programs may run, and restart the bridge.",
 			"Cannot put the hook where Copilot's own sandbox sees it: %w. No prompt was sent.", err)
 	}
 	g.dir.copied = true

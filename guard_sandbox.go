@@ -67,11 +67,13 @@ func (rs *runSandbox) open(cfg *config, s *scope) error {
 		}
 	}
 	for _, dir := range append([]string{view.top}, view.readable...) {
-		if rs.bar = checkShowable(realPath(dir), s.privateDir); rs.bar != nil {
+		rs.bar = checkShowable(realPath(dir), s.privateDir)
+		if rs.bar != nil {
 			return rs.bar
 		}
 	}
-	if rs.fault = os.MkdirAll(rs.temp, 0o700); rs.fault == nil {
+	rs.fault = os.MkdirAll(rs.temp, 0o700)
+	if rs.fault == nil {
 		rs.box, rs.fault = newSandbox(s.privateDir, view)
 	}
 	return nil

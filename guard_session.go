@@ -1,5 +1,5 @@
-// The checks before every prompt. What they look for reaches the
-// model, or runs, without any tool call for the hook to see.
+// The checks before every prompt. What they look for reaches the model, or runs,
+// without any tool call for the hook to see.
 
 package main
 
@@ -140,7 +140,8 @@ func reportSections(report string) (map[string][]string, error) {
 	for line := range strings.Lines(report) {
 		line = strings.TrimRight(line, "\r\n")
 		if strings.HasPrefix(line, "**") && strings.HasSuffix(line, "**") {
-			if title = strings.Trim(line, "*"); sections[title] != nil {
+			title = strings.Trim(line, "*")
+			if sections[title] != nil {
 				sections = nil // forged by a name with a line break in it
 				break
 			}
@@ -158,7 +159,8 @@ func reportSections(report string) (map[string][]string, error) {
 }
 
 func (c *sessionCheck) absolute(path string) string {
-	if path = c.policy.expandHome(path); filepath.IsAbs(path) {
+	path = c.policy.expandHome(path)
+	if filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(c.top, path)
@@ -211,7 +213,8 @@ func (c *sessionCheck) walk(path, kind string) error {
 		if c.seen[kind+real] {
 			return nil
 		}
-		if c.seen[kind+real] = true; len(c.seen) > 10_000 {
+		c.seen[kind+real] = true
+		if len(c.seen) > 10_000 {
 			return fail(codeUnsafeInstructions, "Remove the link that leads there.",
 				"%q holds too many folders to check.", relative(c.top, path))
 		}
@@ -297,9 +300,15 @@ func startsServers(agent string) bool {
 	for front != "" {
 		if rest, continued := strings.CutPrefix(front, "\\\n"); continued {
 			front = strings.TrimLeft(rest, " \t\n")
-		} else if r, _, rest, err := strconv.UnquoteChar(front, 0); err != nil {
+			continue
+		}
+		r, _, rest, err := strconv.UnquoteChar(front, 0)
+		if err != nil {
 			front = front[1:]
-		} else if front = rest; r != '-' && r != '_' {
+			continue
+		}
+		front = rest
+		if r != '-' && r != '_' {
 			plain.WriteRune(unicode.ToLower(r))
 		}
 	}

@@ -120,8 +120,8 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 	case "powershell":
 		return commandUse(actPowerShell, fields)
 	case "sql":
-		if fields["database"] != nil && string(fields["database"]) != "null" && fields.text("database") != "session" ||
-			fields == nil {
+		named := fields["database"] != nil && string(fields["database"]) != "null"
+		if fields == nil || named && fields.text("database") != "session" {
 			return oneAction(actForbidden, "sql on other sessions")
 		}
 		return oneAction(actInternal, tool)
@@ -131,8 +131,7 @@ func readToolUse(tool string, raw json.RawMessage) toolUse {
 		return use
 	case "read_agent", "write_agent", "list_agents", "report_intent", "update_todo", "task_complete", "exit_plan_mode",
 		"read_bash", "stop_bash", "list_bash", "read_powershell", "stop_powershell", "list_powershell",
-		"fetch_copilot_cli_documentation",
-		"tool_search_tool":
+		"fetch_copilot_cli_documentation", "tool_search_tool":
 		return oneAction(actInternal, tool)
 	}
 	if slices.Contains(forbiddenTools, tool) {
@@ -315,7 +314,8 @@ func patchPaths(patch string) ([]string, error) {
 		default:
 			return nil, fmt.Errorf("unknown marker %q", clip(line, 100))
 		}
-		if path = strings.Trim(path, " \t"); path == "" || strings.TrimFunc(path, odd) != path ||
+		path = strings.Trim(path, " \t")
+		if path == "" || strings.TrimFunc(path, odd) != path ||
 			strings.ContainsFunc(path, unicode.IsControl) {
 			return nil, fmt.Errorf("the name in %q is empty or has unusual spacing", clip(line, 100))
 		}

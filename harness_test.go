@@ -45,7 +45,8 @@ func TestMain(m *testing.M) {
 		main()
 	}
 	var err error
-	if buildDir, err = os.MkdirTemp("", "bridge-build-"); err != nil {
+	buildDir, err = os.MkdirTemp("", "bridge-build-")
+	if err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(buildDir)
@@ -452,7 +453,8 @@ func (w *world) connect(cmd *exec.Cmd) *client {
 		close(c.exited)
 	}()
 	w.t.Cleanup(func() {
-		if c.stop(); w.t.Failed() {
+		c.stop()
+		if w.t.Failed() {
 			w.t.Logf("the bridge's log:\n%s", c.stderr)
 		}
 	})

@@ -97,7 +97,8 @@ func FuzzCodec(f *testing.F) {
 			t.Fatalf("the reply is not one line of JSON: %q", out)
 		}
 		var reply rpcMessage
-		if json.Unmarshal(out, &reply); asked != nil && !owed.batch && !bytes.Equal(reply.ID, asked) {
+		json.Unmarshal(out, &reply)
+		if asked != nil && !owed.batch && !bytes.Equal(reply.ID, asked) {
 			t.Errorf("the id %s came back as %s", asked, reply.ID)
 		}
 	})

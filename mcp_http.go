@@ -65,8 +65,8 @@ func (s *mcpServer) serveHTTP(ctx context.Context, o httpOptions, announce io.Wr
 	}
 	defer listener.Close()
 	if o.noAuth && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		return fmt.Errorf("COPILOT_ACP_ALLOW_NO_AUTH works on loopback only, and %q is not: remove it and set "+
-			"COPILOT_ACP_AUTH_TOKEN", o.host)
+		return fmt.Errorf("COPILOT_ACP_ALLOW_NO_AUTH works on loopback only, and %q is not: "+
+			"remove it and set COPILOT_ACP_AUTH_TOKEN", o.host)
 	}
 	scheme := "http"
 	if o.tlsCert != "" || o.tlsKey != "" {

@@ -41,7 +41,8 @@ func locate(dir, path string) (place, error) {
 		return place{}, err
 	}
 	at.entry = filepath.Join(folder, filepath.Base(at.written))
-	if at.real, err = resolveFrom(folder, []string{filepath.Base(at.written)}, nil); err != nil {
+	at.real, err = resolveFrom(folder, []string{filepath.Base(at.written)}, nil)
+	if err != nil {
 		return place{}, err
 	}
 	// Copilot drops "link/.." from the text, while a command follows the link.
@@ -92,7 +93,8 @@ func resolveFrom(at string, names []string, visit func(string, []string)) (strin
 		info, err := os.Lstat(next)
 		if err == nil && info.Mode()&(fs.ModeSymlink|fs.ModeIrregular) != 0 {
 			if to, err := os.Readlink(next); err == nil {
-				if links++; links > 40 {
+				links++
+				if links > 40 {
 					return "", errors.New("its links form a loop")
 				}
 				volume := filepath.VolumeName(to)
@@ -103,8 +105,10 @@ func resolveFrom(at string, names []string, visit func(string, []string)) (strin
 				continue
 			}
 		}
-		if at = next; err == nil && runtime.GOOS == "windows" {
-			if at, err = filepath.EvalSymlinks(next); err != nil { // spells out short names
+		at = next
+		if err == nil && runtime.GOOS == "windows" {
+			at, err = filepath.EvalSymlinks(next)
+			if err != nil { // spells out short names
 				return "", err
 			}
 		}
@@ -162,7 +166,8 @@ func repoTop(dir string) string {
 func findRepo(dir string) (top string, bare bool) {
 	has := func(name string) bool { return exists(filepath.Join(dir, name)) }
 	for ; !has(".git"); dir = filepath.Dir(dir) {
-		if bare = has("HEAD") && (has("objects") || has("commondir")); bare || dir == filepath.Dir(dir) {
+		bare = has("HEAD") && (has("objects") || has("commondir"))
+		if bare || dir == filepath.Dir(dir) {
 			return "", bare
 		}
 	}

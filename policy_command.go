@@ -77,8 +77,8 @@ func (p *policy) screenSyntax(text string, powershell bool) verdict {
 		return denySyntax(err)
 	case dressed || strings.Contains(strings.TrimSpace(text), "\n"):
 		return deny("command_syntax", remedy,
-			"Redirects, variables, globs and second lines are refused. Send one plain command, with patterns in "+
-				"quotes.")
+			"Redirects, variables, globs and second lines are refused. "+
+				"Send one plain command, with patterns in quotes.")
 	case len(steps) > 1 && !leadingCd:
 		return deny("command_chain", remedy,
 			"Chains and pipes are refused. Send one command at a time; only `cd FOLDER && COMMAND` is allowed.")

@@ -80,8 +80,8 @@ var lookPrograms = []lookProgram{
 	{"awk", readsFiles, "-F=", awkScript},
 	{"jq", readsFiles, "-r -c -e -s -S -M -j --raw-output --compact-output --sort-keys --slurp", anyScript},
 	{"grep|egrep|fgrep", searchesIn, searchFlags + "-0 -r -R -E -G -I -L -h -s --recursive --extended-regexp " +
-		"--perl-regexp --no-messages --include= --exclude= --exclude-dir= --binary-files= --color? " +
-		"--colour?", anyScript},
+		"--perl-regexp --no-messages --include= --exclude= --exclude-dir= --binary-files= --color? --colour?",
+		anyScript},
 	{"rg", searchesIn, searchFlags + "-g= -t= -T= -r= -M= -d= -I -N -S -U -s -u --glob= --iglob= --type= --type-not= " +
 		"--replace= --files --hidden --no-ignore --no-ignore-vcs --no-heading --heading --no-line-number " +
 		"--smart-case --case-sensitive --multiline --multiline-dotall --pcre2 --column --vimgrep --json --stats " +

@@ -143,8 +143,8 @@ func (c *chain) testBan() verdict {
 		return denyByMode(mode, "Tests")
 	case !s.tests:
 		return deny("tests_off", "allowTests: true on ask_copilot, or a testCommand",
-			"Tests run the project's code, which this request did not ask for (allowTests). Say which tests should "+
-				"be run.")
+			"Tests run the project's code, which this request did not ask for (allowTests). "+
+				"Say which tests should be run.")
 	}
 	return allow("")
 }

@@ -49,8 +49,8 @@ var (
 	redirectStart      = lazyPattern(`^([12]?>&[12]\b|[12&]?>>?|<)`)
 	powerRedirectStart = lazyPattern(`^(2>&1|2?> ?\$null)\b`)
 
-	shellKeywords = strings.Fields("! [[ { } case coproc do done elif else esac fi for function if select then time " +
-		"until while")
+	shellKeywords = strings.Fields(
+		"! [[ { } case coproc do done elif else esac fi for function if select then time until while")
 )
 
 func splitCommand(text string, powershell bool) ([]step, error) {

@@ -364,7 +364,8 @@ func TestAllowedPathsStayInScope(t *testing.T) {
 			}
 			for _, opened := range []string{raw, filepath.Clean(raw)} { // as a command reads it, and as Copilot does
 				if data, err := os.ReadFile(opened); err == nil && p.judge(s, action{actRead, name}).allowed {
-					if allowedReads++; string(data) == marker {
+					allowedReads++
+					if string(data) == marker {
 						t.Fatalf("seed %d: reading %s is allowed", seed, name)
 					}
 				}

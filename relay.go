@@ -30,7 +30,8 @@ func callSocket(socket string, request io.Reader, deadline time.Time) (io.ReadCl
 	}
 	conn.SetDeadline(deadline)
 	_, err = io.Copy(conn, request)
-	if err = cmp.Or(err, conn.(*net.UnixConn).CloseWrite()); err != nil {
+	err = cmp.Or(err, conn.(*net.UnixConn).CloseWrite())
+	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil

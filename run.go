@@ -68,7 +68,8 @@ func (rr *runner) start(request runRequest) (*run, error) {
 		defer cancel(nil)
 		record, err := begin()
 		k.conv, k.record = c, record
-		if err = cmp.Or(context.Cause(ctx), err); err == nil {
+		err = cmp.Or(context.Cause(ctx), err)
+		if err == nil {
 			err = request.flow(ctx, k)
 		}
 		rr.finish(k, err)

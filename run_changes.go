@@ -61,8 +61,8 @@ func (r *result) describeLeftOver(record *record) {
 			jsonText(pathsOf(describeFiles(root, record.stranded))))
 	}
 	if overwritten := record.overwritten(); overwritten != nil {
-		r.notice(
-			"copilot_undo with runId %s restores this uncommitted work, which a tool or someone else has changed: %s",
+		r.notice("copilot_undo with runId %s restores this uncommitted work, "+
+			"which a tool or someone else has changed: %s",
 			record.head.ID+overwrittenSuffix, jsonText(pathsOf(describeFiles(root, overwritten))))
 	}
 }

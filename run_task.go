@@ -201,7 +201,8 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	}
 	hidden := k.cfg.policy.hiddenTools()
 	for _, notice := range turn.notices {
-		if notice = withoutHidden(notice, hidden); notice != "" && len(res.Notices) < maxNotices {
+		notice = withoutHidden(notice, hidden)
+		if notice != "" && len(res.Notices) < maxNotices {
 			res.notice("%s", notice)
 		}
 	}

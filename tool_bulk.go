@@ -115,7 +115,8 @@ func editInCopy(ctx context.Context, k *task, a *toolArgs, chunks []chunk) error
 	if a.DryRun {
 		return err
 	}
-	if err = cmp.Or(err, context.Cause(ctx)); err == nil {
+	err = cmp.Or(err, context.Cause(ctx))
+	if err == nil {
 		err = k.land(ctx, k.record, k.record.proposal(), "Merge by hand from the diff below, or call again.")
 	}
 	for i, c := range chunks {

@@ -100,8 +100,8 @@ func (h *healthReport) checkSandbox(ctx context.Context, rr *runner, a *toolArgs
 	case h.Sandbox:
 		h.check("sandbox", nil, "true: any command runs, contained")
 	case p.sandbox == sandboxRequired:
-		h.check("sandbox", fail(codeSandboxRequired, "Mend that, or set COPILOT_ACP_SANDBOX=auto.", "false: %w", bar),
-			"")
+		err := fail(codeSandboxRequired, "Mend that, or set COPILOT_ACP_SANDBOX=auto.", "false: %w", bar)
+		h.check("sandbox", err, "")
 	default:
 		h.check("sandbox", nil, "false, so commands are plain: %v", bar)
 	}

@@ -51,7 +51,8 @@ func parseTarget(root, entry string) ([]target, error) {
 	variants := []string{entry}
 	if strings.Contains(entry, ",") && !exists(absolute(root, entry)) {
 		var err error
-		if variants, err = expandGlob(entry); err != nil {
+		variants, err = expandGlob(entry)
+		if err != nil {
 			return nil, err
 		}
 	}

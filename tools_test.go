@@ -175,7 +175,8 @@ func TestUnrulyTests(t *testing.T) {
 	c.want("completed", "copilot_edit_and_test", test("cd sub && ./fork.sh"), w.ws+"/sub",
 		"what it changed is not known")
 	output := c.whole(c.want("tests_failed", "copilot_edit_and_test", test("./flood.sh"))).Test.Output
-	if wantText(t, output, "FIRST", "bytes left out", "LAST"); len(output) > 5000 ||
+	wantText(t, output, "FIRST", "bytes left out", "LAST")
+	if len(output) > 5000 ||
 		peakMemory(c.cmd.Process.Pid) > 100<<20 {
 		t.Errorf("kept %d bytes of output in %d of memory", len(output), peakMemory(c.cmd.Process.Pid))
 	}
