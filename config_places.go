@@ -1,17 +1,13 @@
-// Where the other programs on this machine keep things, and the environment
-// that children get.
+// Where the other programs on this machine keep things.
 
 package main
 
 import (
-	"cmp"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
-	"time"
 )
 
 const (
@@ -123,149 +119,4 @@ func (c *config) libraries() []string {
 		}
 	}
 	return slices.DeleteFunc(dirs, c.policy.isBroad)
-}
-
-// readCopilotJSON reads one of Copilot's files, which start with comment lines.
-func readCopilotJSON(path string, into any) error {
-	data, err := readLimited(path, 16<<20)
-	if err != nil {
-		return err
-	}
-	var text strings.Builder
-	for line := range strings.Lines(strings.TrimPrefix(string(data), byteOrderMark)) {
-		if !strings.HasPrefix(strings.TrimSpace(line), "//") {
-			text.WriteString(line)
-		}
-	}
-	return json.Unmarshal([]byte(text.String()), into)
-}
-
-// copilotTrusts reports whether the user has told Copilot to trust dir, or the
-// repository that dir is a linked work tree of.
-func (c *config) copilotTrusts(dir string) bool {
-	var settings struct{ TrustedFolders []string }
-	readCopilotJSON(filepath.Join(c.copilotHome(), "config.json"), &settings)
-	return slices.ContainsFunc(settings.TrustedFolders, func(folder string) bool {
-		real, err := resolve(folder)
-		return err == nil && filepath.IsAbs(folder) && (within(real, dir) || within(real, mainWorkTree(repoTop(dir))))
-	})
-}
-
-type managedSettings struct {
-	Permissions struct{ Deny, Ask, Allow []string }
-	Sandbox     struct{ Enabled bool }
-}
-
-// managedRules reads what Copilot has fetched before its handshake, and the
-// machine's own file. Nothing tells which account is in use, so the rules of
-// every account that Copilot would still apply are joined.
-func (c *config) managedRules() (managedRules, error) {
-	const lifetime = 24 * time.Hour
-	rules := managedRules{closed: parseManagedRules(c.deniedTools)}
-	add := func(s managedSettings) (asks bool) {
-		p := s.Permissions
-		rules.closed = append(rules.closed, parseManagedRules(slices.Concat(p.Deny, p.Ask))...)
-		if p.Allow != nil {
-			rules.allowed = append(rules.allowed, parseManagedRules(p.Allow))
-		}
-		rules.sandbox = rules.sandbox || s.Sandbox.Enabled
-		return p.Deny != nil || p.Ask != nil || p.Allow != nil
-	}
-	unreadable := func(path string, err error) error {
-		return fail(codeGuardFailed, "Mend or remove that file; Copilot fetches its cache again.",
-			"Cannot read the organisation's rules in %s: %v.", path, err)
-	}
-	cache := filepath.Join(cmp.Or(c.getenv("COPILOT_CACHE_HOME"), filepath.Join(c.cacheHome(), "copilot")),
-		"managed-settings")
-	entries, _ := os.ReadDir(cache)
-	asking, others := 0, 0
-	for _, entry := range entries {
-		var cached struct {
-			RetrievedAtMs int64
-			Response      managedSettings
-		}
-		path := filepath.Join(cache, entry.Name())
-		if filepath.Ext(path) != ".json" {
-			continue
-		}
-		if err := readCopilotJSON(path, &cached); err != nil {
-			return rules, unreadable(path, err)
-		}
-		switch {
-		case time.Since(time.UnixMilli(cached.RetrievedAtMs)) > lifetime+time.Since(c.loaded):
-		case add(cached.Response):
-			asking++
-		default:
-			others++
-		}
-	}
-	rules.asks = asking > 0 && others == 0
-	if path := c.systemManagedFile(); exists(path) {
-		var settings managedSettings
-		if err := readCopilotJSON(path, &settings); err != nil {
-			return rules, unreadable(path, err)
-		}
-		rules.asks = add(settings) || rules.asks
-	}
-	return rules, nil
-}
-
-func (c *config) systemManagedFile() string {
-	switch runtime.GOOS {
-	case "darwin":
-		return "/Library/Application Support/GitHubCopilot/managed-settings.json"
-	case "windows":
-		return filepath.Join(c.getenv("ProgramFiles"), "GitHubCopilot", "managed-settings.json")
-	}
-	return "/etc/github-copilot/managed-settings.json"
-}
-
-// copilotTokens sign Copilot in. The commands that it runs never get them.
-var copilotTokens = []string{"COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"}
-
-// childEnv is the environment less what no child may have, and less more. An
-// entry that ends in _ is a prefix.
-func (c *config) childEnv(more ...string) []string {
-	denied := append([]string{
-		// The bridge's own, what skips permission requests, and what would keep the managed rules from us.
-		"COPILOT_ACP_", "COPILOT_ALLOW_ALL", "COPILOT_ASSISTED_APPROVAL", "COPILOT_MANAGED_SETTINGS_CACHE",
-		// The host's keys and sockets.
-		"ANTHROPIC_", "CLAUDE_", "CLAUDECODE", "OPENAI_API_KEY", "CODEX_", "AWS_BEARER_TOKEN_BEDROCK",
-		// What would point git elsewhere, or defeat its excludes.
-		"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG", "GIT_EXTERNAL_DIFF",
-		"GIT_DIFF_OPTS", "GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS",
-	}, more...)
-	return slices.DeleteFunc(slices.Clone(c.env), func(entry string) bool {
-		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return slices.ContainsFunc(denied, func(d string) bool {
-			return name == strings.ToUpper(d) || strings.HasSuffix(d, "_") && strings.HasPrefix(name, d)
-		})
-	})
-}
-
-// secretVariables names those that Copilot keeps, for itself and its MCP
-// servers, and that commands do not get.
-func (c *config) secretVariables() []string {
-	var names []string
-	for _, entry := range c.childEnv(copilotTokens...) {
-		name, value, _ := strings.Cut(entry, "=")
-		passed := slices.ContainsFunc(c.policy.passEnv, func(pattern string) bool { return matchName(pattern, name) })
-		if secretVariable(name, value) && !passed {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// withheld names the variables of Copilot's that the project's code does not get.
-func (c *config) withheld() []string {
-	if c.compileCache() == "" {
-		return c.secretVariables()
-	}
-	return append(c.secretVariables(), compileCacheVariable)
-}
-
-// commandEnv is the environment of a command that the bridge runs.
-func (c *config) commandEnv() []string {
-	return c.childEnv(slices.Concat(copilotTokens, c.secretVariables(), []string{"COPILOT_PROVIDER_"})...)
 }

@@ -1,4 +1,4 @@
-// Paths as the system sees them: links, containment, and the repository around one.
+// Paths as the system sees them: links and containment.
 
 package main
 
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -155,25 +156,6 @@ func relative(root, path string) string {
 	return "."
 }
 
-// repoTop returns the top of the git work tree around dir, or "". A bare
-// repository on the way counts as none: Copilot can write one, with any
-// configuration, and git before 2.38 would adopt it.
-func repoTop(dir string) string {
-	top, _ := findRepo(dir)
-	return top
-}
-
-func findRepo(dir string) (top string, bare bool) {
-	has := func(name string) bool { return exists(filepath.Join(dir, name)) }
-	for ; !has(".git"); dir = filepath.Dir(dir) {
-		bare = has("HEAD") && (has("objects") || has("commondir"))
-		if bare || dir == filepath.Dir(dir) {
-			return "", bare
-		}
-	}
-	return dir, false
-}
-
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
@@ -207,38 +189,6 @@ func readLimited(path string, limit int64) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// gitFolders returns the git folder of a work tree, and the one that it shares
-// with the repository's other work trees.
-func gitFolders(top string) (own, common string) {
-	pointer := func(file, prefix, fallback string) string {
-		data, err := readLimited(file, maxPathLength)
-		if err != nil {
-			return fallback
-		}
-		path := strings.TrimSpace(strings.TrimPrefix(string(data), prefix))
-		if !filepath.IsAbs(path) {
-			path = filepath.Dir(file) + string(filepath.Separator) + path
-		}
-		real, _ := resolve(path)
-		return real
-	}
-	own = filepath.Join(top, ".git")
-	own = pointer(own, "gitdir:", own)
-	return own, pointer(filepath.Join(own, "commondir"), "", own)
-}
-
-// mainWorkTree returns the work tree that top was added to, or "". The entry in
-// that repository must point back, since any archive can hold a .git file.
-func mainWorkTree(top string) string {
-	own, common := gitFolders(top)
-	data, _ := readLimited(filepath.Join(own, "gitdir"), maxPathLength)
-	back, err := locate(own, strings.TrimSpace(string(data)))
-	if err != nil || back.real != filepath.Join(top, ".git") || !within(filepath.Join(common, "worktrees"), own) {
-		return ""
-	}
-	return strings.TrimSuffix(common, string(filepath.Separator)+".git")
-}
-
 func copyFile(from, to string, mode fs.FileMode) error {
 	if mode&fs.ModeSymlink != 0 {
 		link, err := os.Readlink(from)
@@ -263,4 +213,29 @@ func homeIn(getenv func(string) string) string {
 		return getenv("USERPROFILE")
 	}
 	return getenv("HOME")
+}
+
+// upwards yields path and each folder above it.
+func upwards(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for at := path; yield(at) && at != filepath.Dir(at); {
+			at = filepath.Dir(at)
+		}
+	}
+}
+
+// realPath follows the links in path, unless they form a loop.
+func realPath(path string) string {
+	resolved, _ := resolve(path)
+	return cmp.Or(resolved, path)
+}
+
+// smallFile returns "" for anything else.
+func smallFile(path string) string {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
+		return ""
+	}
+	data, _ := os.ReadFile(path)
+	return string(data)
 }

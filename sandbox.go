@@ -10,7 +10,8 @@
 //	sandbox_git.go     git inside, relayed to the bridge
 //	sandbox_layer.go   from the layer to a list of changes, and back
 //	sandbox_disk.go    what a command may take of the disk, and getting it back
-//	sandbox_check.go   the self-test, and why a command may have failed
+//	sandbox_check.go   the self-test
+//	sandbox_hint.go    why a command may have failed
 //
 // They know nothing of the policy. They build on every system, and run on Linux alone.
 
@@ -262,10 +263,4 @@ func (s *sandbox) close() error {
 		s.next = nil
 	}
 	return removeTree(s.dir)
-}
-
-// realPath follows the links in path, unless they form a loop.
-func realPath(path string) string {
-	resolved, _ := resolve(path)
-	return cmp.Or(resolved, path)
 }

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,33 +134,4 @@ func removeTree(path string) error {
 		err = cmp.Or(err, os.RemoveAll(dir))
 	}
 	return cmp.Or(err, os.Remove(list))
-}
-
-// ownProgram returns a file with this very program, to be mounted as git.
-func (s *sandbox) ownProgram() (string, error) {
-	self, err := selfPath()
-	if err != nil {
-		return "", err
-	}
-	running, err := os.Open(self)
-	if err != nil {
-		return "", err
-	}
-	defer running.Close()
-	path, _ := os.Readlink(self)
-	info, _ := running.Stat()
-	installed, _ := os.Stat(path)
-	if os.SameFile(info, installed) {
-		return path, nil
-	}
-	// An upgrade has replaced it, and a deleted file cannot be mounted.
-	path = filepath.Join(s.dir, "program")
-	if exists(path) {
-		return path, nil
-	}
-	program, err := io.ReadAll(running)
-	if err != nil {
-		return "", err
-	}
-	return path, os.WriteFile(path, program, 0o700)
 }

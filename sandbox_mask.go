@@ -91,16 +91,6 @@ func pathsInFile(file, base, prefix string) (paths []string) {
 	return paths
 }
 
-// smallFile returns "" for anything else.
-func smallFile(path string) string {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
-		return ""
-	}
-	data, _ := os.ReadFile(path)
-	return string(data)
-}
-
 func entriesExcept(dir string, names []string) (paths []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

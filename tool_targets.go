@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"os"
 	"path"
 	"path/filepath"
@@ -118,15 +117,6 @@ func newTargetSet(targets []target) *targetSet {
 		}
 	}
 	return s
-}
-
-// upwards yields path and each folder above it.
-func upwards(path string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for at := path; yield(at) && at != filepath.Dir(at); {
-			at = filepath.Dir(at)
-		}
-	}
 }
 
 // covering returns the numbers of the targets that cover path.
