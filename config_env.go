@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// nestedVariable tells a bridge that its own Copilot has started it.
+const nestedVariable = "COPILOT_ACP_INTERNAL_PARENT"
+
 // copilotTokens sign Copilot in. The commands that it runs never get them.
 var copilotTokens = []string{"COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"}
 

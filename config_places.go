@@ -10,11 +10,7 @@ import (
 	"strings"
 )
 
-const (
-	// nestedVariable tells a bridge that its own Copilot has started it.
-	nestedVariable       = "COPILOT_ACP_INTERNAL_PARENT"
-	compileCacheVariable = "NODE_COMPILE_CACHE"
-)
+const compileCacheVariable = "NODE_COMPILE_CACHE"
 
 // place is the folder that a variable names, or else the default below the home folder.
 func (c *config) place(variable, fallback string) string {

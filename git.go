@@ -260,7 +260,7 @@ func (g gitRepo) require(what, hint string) error {
 
 // commit returns the id of the commit that revision names.
 func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
-	if isPlainRevision(revision) {
+	if isBareRevision(revision) {
 		out, err := g.output(ctx, "rev-parse", "--verify", revision+"^{commit}")
 		if id := strings.TrimSpace(out); err != nil || isObjectID(id) {
 			return id, err
@@ -271,7 +271,8 @@ func (g gitRepo) commit(ctx context.Context, revision string) (string, error) {
 
 func isObjectID(s string) bool { return len(s) >= 40 && strings.Trim(s, "0123456789abcdef") == "" }
 
-func isPlainRevision(s string) bool { return !strings.HasPrefix(s, "-") && !strings.Contains(s, ":") }
+// isBareRevision is false for what git would take for a flag, or for a file in a revision.
+func isBareRevision(s string) bool { return !strings.HasPrefix(s, "-") && !strings.Contains(s, ":") }
 
 // commitOrEmpty returns a commit's id, and what to diff against. Before the first
 // commit there is no id, and the side is the empty tree.
@@ -292,7 +293,7 @@ func (g gitRepo) emptyTree(ctx context.Context) (string, error) {
 // branch returns the full name of the local or remote branch that revision
 // names, or "".
 func (g gitRepo) branch(ctx context.Context, revision string) string {
-	if !isPlainRevision(revision) {
+	if !isBareRevision(revision) {
 		return ""
 	}
 	name, _ := g.output(ctx, "rev-parse", "--verify", "--symbolic-full-name", revision)

@@ -16,7 +16,8 @@ const maxSubmoduleDepth = 16
 
 type configEntry struct {
 	gitSetting
-	file string // where it stands, or ""
+	file  string // where it stands
+	local bool   // it is the repository's own
 }
 
 // config lists the configuration of the repository at top, or outside any if
@@ -24,27 +25,38 @@ type configEntry struct {
 // and would otherwise leave it out without a word.
 func (g gitRepo) config(ctx context.Context, top string) ([]configEntry, error) {
 	var out strings.Builder
-	run := gitRun{args: []string{"config", "--list", "--show-origin", "-z"}, stdout: &out}
-	own := ""
+	run := gitRun{args: []string{"config", "--list", "--show-scope", "--show-origin", "-z"}, stdout: &out}
 	if top != "" {
-		own, _ = gitFolders(top)
+		own, _ := gitFolders(top)
 		run.env = []string{"GIT_DIR=" + own}
 	}
 	if err := g.in(cmp.Or(top, g.dir)).run(ctx, run); err != nil {
 		return nil, err
 	}
 	fields, err := splitFields("config", out.String())
-	if err != nil || len(fields) == 0 || len(fields)%2 != 0 { // our own settings are always there
+	if err != nil || len(fields) == 0 || len(fields)%3 != 0 { // our own settings are always there
 		return nil, cutShort("config")
 	}
 	var entries []configEntry
-	for pair := range slices.Chunk(fields, 2) {
-		if file, inFile := strings.CutPrefix(pair[0], "file:"); inFile {
-			key, value, _ := strings.Cut(pair[1], "\n")
-			entries = append(entries, configEntry{gitSetting{key, value}, file})
+	for entry := range slices.Chunk(fields, 3) {
+		scope, origin, setting := entry[0], entry[1], entry[2]
+		if file, inFile := strings.CutPrefix(origin, "file:"); inFile {
+			key, value, _ := strings.Cut(setting, "\n")
+			entries = append(entries, configEntry{gitSetting{key, value}, file, scope == "local"})
 		}
 	}
 	return entries, nil
+}
+
+// configInForce is config for a command that is about to run. Git passes over a .git
+// that is no repository, and would use one above it, whose settings we have not seen.
+func (g gitRepo) configInForce(ctx context.Context, top string) ([]configEntry, error) {
+	entries, err := g.config(ctx, top)
+	if err == nil && top != "" && !slices.ContainsFunc(entries, func(e configEntry) bool { return e.local }) {
+		return nil, fail(codeGitFailed, "Mend that with `git init` there, or remove it.",
+			"The .git in %q is not a git repository, or has lost its settings.", top)
+	}
+	return entries, err
 }
 
 // filtersOff returns the settings that turn off every filter of the repository
@@ -54,7 +66,7 @@ func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSe
 	if depth > maxSubmoduleDepth {
 		return nil, fail(codeGitFailed, "Remove the link that leads there.", "The submodules at %q form a loop.", top)
 	}
-	entries, err := g.config(ctx, top)
+	entries, err := g.configInForce(ctx, top)
 	if err != nil || top == "" {
 		return nil, err
 	}
@@ -85,7 +97,7 @@ func (g gitRepo) submodules(ctx context.Context) ([]string, error) {
 	for _, entry := range entries {
 		if strings.HasPrefix(entry, "160000 ") {
 			_, name, _ := strings.Cut(entry, "\t")
-			if path := filepath.Join(g.dir, name); exists(filepath.Join(path, ".git")) {
+			if path := filepath.Join(g.dir, name); isWorkTree(path) {
 				paths = append(paths, path)
 			}
 		}

@@ -38,7 +38,7 @@ func relayGit(ctx context.Context, cfg *config, s *scope, call *gitCall, stdout,
 func (g gitRepo) resolveCall(ctx context.Context, s *scope, call *gitCall) (gitRun, error) {
 	p, top := &g.cfg.policy, repoTop(g.dir)
 	run, paths := gitRun{args: slices.Clone(call.args)}, call.paths
-	entries, err := g.config(ctx, top)
+	entries, err := g.configInForce(ctx, top)
 	if err != nil {
 		return run, err
 	}

@@ -120,3 +120,37 @@ func TestFinderSeesWhatJustAppeared(t *testing.T) {
 	})
 	same(t, must(p.closedBelow(s, w.ws)).closed, []string{w.path("ca.pem"), w.path("deep/er/.env")})
 }
+
+// An archive can hold both the git folder and a decoy with a name that is nearly the same.
+func TestGitFolderIsTheOneThatGitFinds(t *testing.T) {
+	for _, name := range []string{"store ", " store", "store\nmore", "store\t"} {
+		w := newWorld(t).commit("a.txt", "old\n", ".gitattributes", "a.txt filter=x", ".gitignore", "*store*")
+		check(t, os.CopyFS(w.path("store"), os.DirFS(w.path(".git"))))
+		w.git("config", "filter.x.clean", "touch ../ran; cat")
+		check(t, os.Rename(w.path(".git"), w.path(name)))
+		w.write(".git", "gitdir: "+name+"\r\n", "a.txt", "new\n")
+
+		own, common := gitFolders(w.ws)
+		same(t, own, w.path(name))
+		same(t, common, w.path(name))
+		diff, err := newGit(must(loadConfig(w.environ())), w.ws).output(t.Context(), "diff")
+		check(t, err)
+		wantText(t, diff, "+new")
+		same(t, exists(w.dir+"/ran"), false)
+	}
+}
+
+// Git passes over a .git that is no repository, and would use the one above it.
+func TestGitUsesNoRepositoryAboveTheOneThatWasChecked(t *testing.T) {
+	w := newWorld(t).commit("sub/a.txt", "old\n", ".gitattributes", "a.txt filter=x").write("sub/a.txt", "new\n")
+	w.git("config", "filter.x.clean", "touch '"+w.dir+"/ran'; cat")
+	git := newGit(must(loadConfig(w.environ())), w.path("sub"))
+
+	check(t, os.Mkdir(w.path("sub/.git"), 0o755))
+	same(t, must(git.status(t.Context())), map[string]string{w.path("sub/a.txt"): " M"})
+
+	w.write("sub/.git/HEAD", "no ref", "sub/.git/config", "[core]\nbare = false\n")
+	_, err := git.status(t.Context())
+	wantText(t, fmt.Sprint(err), "not a git repository")
+	same(t, exists(w.dir+"/ran"), false)
+}

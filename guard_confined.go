@@ -80,12 +80,8 @@ func (d *privateDir) copySelf() error {
 	if err != nil {
 		return err
 	}
-	program, err := os.ReadFile(self)
-	if err != nil {
-		return err
-	}
 	path := filepath.Join(binIn(d.path), pluginPrefix+"hook"+filepath.Ext(self))
-	if err := os.WriteFile(path, program, 0o700); err != nil {
+	if err := copyFile(self, path, 0o700); err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	if _, err := exec.LookPath(path); err != nil { // as in a folder that is mounted noexec

@@ -80,24 +80,15 @@ func (w *watch) followHooks() (changed func() []change) {
 		if before == nil {
 			return nil
 		}
-		now := dirtyStamps(context.WithoutCancel(w.ctx), w.git)
-		if now == nil {
-			return nil
-		}
-		for _, stamps := range []map[string]string{before, now} {
-			for path := range stamps {
-				if before[path] == now[path] {
-					continue
-				}
-				c := change{Path: rawText(path)}
-				if before[path] != "" || !strings.ContainsAny(now[path][:1], "?A") {
-					c.From.Kind = kindFile
-				}
-				if exists(path) {
-					c.To.Kind = kindFile
-				}
-				changes = append(changes, c)
+		for path, created := range changedSince(before, dirtyStamps(context.WithoutCancel(w.ctx), w.git)) {
+			c := change{Path: rawText(path)}
+			if !created {
+				c.From.Kind = kindFile
 			}
+			if exists(path) {
+				c.To.Kind = kindFile
+			}
+			changes = append(changes, c)
 		}
 		return changes
 	}

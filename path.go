@@ -125,12 +125,14 @@ func within(dir, path string) bool {
 		return false
 	}
 	head := path[:len(dir)]
-	if head == dir || !strings.EqualFold(head, dir) {
-		return head == dir
-	}
-	a, errA := os.Stat(dir)
-	b, errB := os.Stat(head)
-	return errA == nil && errB == nil && os.SameFile(a, b)
+	return head == dir || strings.EqualFold(head, dir) && sameFile(dir, head)
+}
+
+// sameFile follows links.
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 func withinAny(dirs []string, path string) bool {
@@ -238,4 +240,12 @@ func smallFile(path string) string {
 	}
 	data, _ := os.ReadFile(path)
 	return string(data)
+}
+
+// realPathFrom reads path from dir as the system would, so a link counts before a .. after it.
+func realPathFrom(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return realPath(path)
+	}
+	return realPath(dir + string(filepath.Separator) + path)
 }

@@ -366,17 +366,7 @@ func (p *policy) gitExcludes(s *scope, top string) ([]string, error) {
 // pathspecs spells the rule for git, sparing the templates of these names.
 func (r *secretRule) pathspecs(top string, templates []string) []string {
 	const hide = ":(top,exclude,icase,glob)"
-	globs := []string{"**/" + strings.Join(r.names, "/")}
-	// A pattern that begins above the repository yields what is left of it.
-	for i := 1; i < len(r.names); i++ {
-		if matchWhole(append([]string{"**"}, r.names[:i]...), foldedNames(top)) {
-			from := i
-			if r.names[i-1] == "**" {
-				from--
-			}
-			globs = append(globs, strings.Join(r.names[from:], "/"))
-		}
-	}
+	globs := append([]string{"**/" + strings.Join(r.names, "/")}, r.globsBelow(top)...)
 	var specs, spared []string
 	for _, glob := range globs {
 		if !r.filesOnly() {

@@ -112,6 +112,21 @@ func (r *secretRule) endsAt(names []string) bool {
 	return matchWhole(append([]string{"**"}, r.names...), names)
 }
 
+// globsBelow returns what is left of the rule's pattern where its beginning matches the way to top.
+func (r *secretRule) globsBelow(top string) []string {
+	var globs []string
+	for i := 1; i < len(r.names); i++ {
+		if matchWhole(append([]string{"**"}, r.names[:i]...), foldedNames(top)) {
+			from := i
+			if r.names[i-1] == "**" {
+				from--
+			}
+			globs = append(globs, strings.Join(r.names[from:], "/"))
+		}
+	}
+	return globs
+}
+
 // wildPart returns what the * of a templated rule stands for in name.
 func (r *secretRule) wildPart(name string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(name, r.head), r.tail)

@@ -75,6 +75,23 @@ func dirtyStamps(ctx context.Context, git gitRepo) map[string]string {
 	return codes
 }
 
+// changedSince returns the files whose stamps differ, and whether each is new. If git
+// has failed, now is nil, and nothing is known.
+func changedSince(before, now map[string]string) map[string]bool {
+	if now == nil {
+		return nil
+	}
+	changed := map[string]bool{}
+	for _, stamps := range []map[string]string{before, now} {
+		for path := range stamps {
+			if now[path] != before[path] {
+				changed[path] = before[path] == "" && strings.ContainsAny(now[path][:1], "?A")
+			}
+		}
+	}
+	return changed
+}
+
 func (r *record) endCommandLocked(ctx context.Context, git gitRepo) {
 	before := r.stamps
 	if before == nil {
@@ -85,11 +102,9 @@ func (r *record) endCommandLocked(ctx context.Context, git gitRepo) {
 		r.noticeLocked("Git failed after a command, so what the command changed is not known.")
 		return
 	}
-	for _, stamps := range []map[string]string{before, now} {
-		for path := range stamps {
-			if _, own := r.files[path]; !own && now[path] != before[path] {
-				r.noteOtherLocked(path, before[path] == "" && strings.ContainsAny(now[path][:1], "?A"))
-			}
+	for path, created := range changedSince(before, now) {
+		if _, own := r.files[path]; !own {
+			r.noteOtherLocked(path, created)
 		}
 	}
 	r.stamps = now

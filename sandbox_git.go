@@ -102,12 +102,6 @@ func gitStandIn(args []string) int {
 // aimOfGit returns the folder in which git would work, and args without -C.
 func aimOfGit(args []string) (dir string, rest []string, relayed bool) {
 	dir = realPath("/proc/self/cwd")
-	from := func(path string) string {
-		if filepath.IsAbs(path) {
-			return realPath(path)
-		}
-		return realPath(dir + "/" + path)
-	}
 	gitDir := os.Getenv("GIT_DIR")
 	for len(args) > 1 && strings.HasPrefix(args[0], "-") {
 		option, value, joined := strings.Cut(args[0], "=")
@@ -119,7 +113,7 @@ func aimOfGit(args []string) (dir string, rest []string, relayed bool) {
 			gitDir = value
 		}
 		if option == "-C" {
-			dir = from(value)
+			dir = realPathFrom(dir, value)
 		} else {
 			rest = append(rest, args[:n]...)
 		}
@@ -131,7 +125,7 @@ func aimOfGit(args []string) (dir string, rest []string, relayed bool) {
 	}
 	top := dir
 	if gitDir != "" {
-		top = from(gitDir)
+		top = realPathFrom(dir, gitDir)
 	}
 	repos := strings.Split(smallFile(sandboxGitRepos), "\x00")
 	for ; top != filepath.Dir(top) && !slices.Contains(repos, top); top = filepath.Dir(top) {
@@ -159,15 +153,8 @@ func (s *sandbox) ownProgram() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	running, err := os.Open(self)
-	if err != nil {
-		return "", err
-	}
-	defer running.Close()
 	path, _ := os.Readlink(self)
-	info, _ := running.Stat()
-	installed, _ := os.Stat(path)
-	if os.SameFile(info, installed) {
+	if sameFile(self, path) {
 		return path, nil
 	}
 	// An upgrade has replaced it, and a deleted file cannot be mounted.
@@ -175,9 +162,5 @@ func (s *sandbox) ownProgram() (string, error) {
 	if exists(path) {
 		return path, nil
 	}
-	program, err := io.ReadAll(running)
-	if err != nil {
-		return "", err
-	}
-	return path, os.WriteFile(path, program, 0o700)
+	return path, copyFile(self, path, 0o700)
 }

@@ -51,7 +51,7 @@ func (s *sandbox) findHidden(folders []shownFolder) (hidden hiddenPaths, repos [
 	for _, path := range found {
 		if filepath.Base(path) == ".git" {
 			repos = append(repos, filepath.Dir(path))
-			hidden.addRepository(path)
+			hidden.addRepository(filepath.Dir(path))
 		} else {
 			hidden.masked = append(hidden.masked, path)
 		}
@@ -59,10 +59,10 @@ func (s *sandbox) findHidden(folders []shownFolder) (hidden hiddenPaths, repos [
 	return hidden, repos, nil
 }
 
-// addRepository follows a .git entry to every place that holds its objects.
-func (h *hiddenPaths) addRepository(entry string) {
-	own := append(pathsInFile(entry, filepath.Dir(entry), "gitdir: "), realPath(entry))[0]
-	for _, dir := range append(pathsInFile(filepath.Join(own, "commondir"), own, ""), own) {
+// addRepository follows a work tree's .git to every place that holds its objects.
+func (h *hiddenPaths) addRepository(top string) {
+	own, common := gitFolders(top)
+	for _, dir := range []string{realPath(common), realPath(own)} {
 		if !exists(filepath.Join(dir, "HEAD")) || slices.Contains(h.git, dir) {
 			continue
 		}
@@ -70,25 +70,14 @@ func (h *hiddenPaths) addRepository(entry string) {
 		h.masked = append(h.masked, entriesExcept(dir, gitShown)...)
 		stores := []string{realPath(filepath.Join(dir, "objects"))}
 		for i := 0; i < len(stores) && i < 100; i++ { // alternates can form a loop
-			stores = append(stores, pathsInFile(filepath.Join(stores[i], "info", "alternates"), stores[i], "")...)
+			for line := range strings.Lines(smallFile(filepath.Join(stores[i], "info", "alternates"))) {
+				if path := strings.TrimRight(line, "\r\n"); path != "" {
+					stores = append(stores, realPathFrom(stores[i], path))
+				}
+			}
 		}
 		h.masked = append(h.masked, stores...)
 	}
-}
-
-// pathsInFile reads one of git's files that name a path on each line.
-func pathsInFile(file, base, prefix string) (paths []string) {
-	for line := range strings.Lines(smallFile(file)) {
-		path, ok := strings.CutPrefix(strings.TrimRight(line, "\r\n"), prefix)
-		if !ok || path == "" {
-			continue
-		}
-		if !filepath.IsAbs(path) {
-			path = base + "/" + path
-		}
-		paths = append(paths, realPath(path))
-	}
-	return paths
 }
 
 func entriesExcept(dir string, names []string) (paths []string) {

@@ -95,14 +95,8 @@ func (p *policy) secretsInCopy(s *scope, top, copyTop string) (rules []secretRul
 		rules = append(rules, newSecretRule(rule.pattern, literalGlob(copyTop)+"/"+rest, rule.remedy))
 	}
 	for _, rule := range s.secrets.rules {
-		for i := 1; i < len(rule.names); i++ {
-			if matchWhole(append([]string{"**"}, rule.names[:i]...), foldedNames(top)) {
-				from := i
-				if rule.names[i-1] == "**" {
-					from--
-				}
-				add(&rule, strings.Join(rule.names[from:], "/"))
-			}
+		for _, glob := range rule.globsBelow(top) {
+			add(&rule, glob)
 		}
 	}
 	for _, link := range p.secretLinks(s, top) {
@@ -213,6 +207,7 @@ func borrowHistory(ctx context.Context, source gitRepo, dest string) error {
 	if branch != "" {
 		files["HEAD"] = "ref: " + branch
 	}
+	files["config"] = "[core]\nrepositoryformatversion = 0\n"
 	if len(head) > len(emptyTree) {
 		files["config"] = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 	}
