@@ -127,8 +127,17 @@ func (s *reviewSubject) lookAround(ctx context.Context, top string) error {
 		names = append(names, f.name, f.oldName)
 		s.movedFrom[filepath.Join(top, f.name)] = filepath.Join(top, f.oldName)
 	}
+	outside := map[string]bool{}
 	for _, name := range names {
-		s.touched = append(s.touched, filepath.Join(top, name))
+		path := filepath.Join(top, name)
+		s.touched = append(s.touched, path)
+		if !within(s.git.dir, path) {
+			outside[path] = true
+		}
+	}
+	if len(outside) > 0 && s.targets.list == nil {
+		s.task.notice("Changed files outside the workspace, which were not reviewed: %d. "+
+			"To include them, pass %q as workspaceRoot.", len(outside), top)
 	}
 	return err
 }

@@ -340,6 +340,17 @@ func TestReviewOfASecretMovedIntoTheWorkspace(t *testing.T) {
 	same(t, r.Omitted, []omission{{"notes.txt", "secret_path"}})
 }
 
+func TestReviewFromASubfolderCountsWhatLiesOutside(t *testing.T) {
+	w := realWorld(t).commit("sub/in.txt", "old\n", "out.txt", "old\n").write("sub/in.txt", "INSIDE\n")
+	c, inSub := w.reviewer(), object{"workspaceRoot": w.path("sub")}
+	r, _ := c.review(inSub, "approve", "+INSIDE")
+	wantText(t, r.text(), "!outside the workspace")
+
+	w.write("out.txt", "OUTSIDE\n", "new.txt", "OUTSIDE\n")
+	r, _ = c.review(inSub, "approve", "+INSIDE", "!OUTSIDE")
+	wantText(t, r.text(), "outside the workspace, which were not reviewed: 2", "workspaceRoot")
+}
+
 func TestReviewDuringAMerge(t *testing.T) {
 	w := realWorld(t).commit("a.txt", "1\n", "b.txt", "1\n")
 	blob := w.git("rev-parse", "HEAD:a.txt")
