@@ -35,9 +35,7 @@ type bridge struct {
 	chores  sync.WaitGroup
 }
 
-func newBridge(env []string, logTo io.Writer) *bridge {
-	cfg, err := loadConfig(env)
-	cfg.err = err
+func newBridge(cfg *config, logTo io.Writer) *bridge {
 	var level slog.Level
 	level.UnmarshalText([]byte(cfg.logLevel))
 	b := &bridge{cfg: cfg, logOut: &lossyWriter{w: logTo}}

@@ -155,3 +155,11 @@ func TestCIStep(t *testing.T) {
 	out, _ := w.script(docBlock("Several models"))
 	wantText(t, out, "a.txt:1: critical: A bug [claude-sonnet-4.5, gpt-5.4]")
 }
+
+func TestCommandsLogOnlyWhenAsked(t *testing.T) {
+	w := realWorld(t)
+	out, _ := w.cli("", "doctor")
+	wantText(t, out, "sign-in", "!level=")
+	out, _ = w.set("LOG_LEVEL=debug").cli("", "doctor")
+	wantText(t, out, "sign-in", "method=session/new")
+}

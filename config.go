@@ -264,7 +264,7 @@ func (c *config) checkSpelling(table []setting) error {
 			continue
 		}
 		if i := slices.IndexFunc(known, func(k string) bool { return nearlyEqual(k, upper, 2) }); i >= 0 {
-			return fmt.Errorf("%s is not a setting; did you mean %s", name, known[i])
+			return fmt.Errorf("%s is not a setting, but %s is", name, known[i])
 		}
 	}
 	return nil

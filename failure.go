@@ -65,7 +65,16 @@ type failure struct {
 	cause   error
 }
 
-func (f *failure) Error() string { return f.Message + " " + f.Hint }
+// Error keeps the hint apart from a message that ends in a list, or in another program's words.
+func (f *failure) Error() string {
+	switch {
+	case strings.Contains(f.Message, "\n"):
+		return f.Message + "\n" + f.Hint
+	case strings.HasSuffix(f.Message, "."):
+		return f.Message + " " + f.Hint
+	}
+	return f.Message + ". " + f.Hint
+}
 
 func (f *failure) Unwrap() error { return f.cause }
 

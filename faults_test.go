@@ -213,7 +213,7 @@ func TestSoakSerial(t *testing.T) {
 	input, stdin := io.Pipe()
 	stdout, output := io.Pipe()
 	c := &client{world: w, stdin: stdin, waiting: map[string]chan reply{}}
-	b := newBridge(w.environ(), t.Output())
+	b := newBridge(must(loadConfig(w.environ())), t.Output())
 	served := make(chan struct{})
 	go func() {
 		b.server().serveStdio(t.Context(), input, output)

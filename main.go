@@ -77,11 +77,13 @@ func dispatch(args []string, c console) int {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go onSignal(stop) // in the background, since setting it up takes a fifth of the start time
+	cfg, err := loadConfig(c.env)
+	cfg.err = err
 	logTo := io.Discard
-	if command == "serve" {
+	if command == "serve" || cfg.sources["LOG_LEVEL"] != "" {
 		logTo = c.err
 	}
-	b := newBridge(c.env, logTo)
+	b := newBridge(cfg, logTo)
 	defer b.close()
 	return run(ctx, b, args, c)
 }

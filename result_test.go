@@ -95,3 +95,13 @@ func TestToolCallsStayShort(t *testing.T) {
 	same(t, r.ToolCalls[1].Title, "111")
 	wantText(t, r.Notices[0], "10 of 120", `{"edit":60,"read":60}`)
 }
+
+func TestHintStandsApartFromItsMessage(t *testing.T) {
+	for message, want := range map[string]string{
+		"It broke.":       "It broke. Mend it.",
+		"400 Bad Request": "400 Bad Request. Mend it.",
+		"These:\n- a.txt": "These:\n- a.txt\nMend it.",
+	} {
+		same(t, fail(codeSystemError, "Mend it.", "%s", message).Error(), want)
+	}
+}

@@ -33,7 +33,7 @@ func resultAnswer(rr *runner, a *toolArgs) (mcpWork, error) {
 		n, err := strconv.Atoi(cmp.Or(strings.TrimSpace(a.Cursor), "1"))
 		if err != nil || n < 1 || n > len(pages) {
 			return presentFailure(fail(codeBadCursor, "Pass the nextCursor of a page, or none for the first.",
-				"Run %s has %d pages, and %q is none of them.", r.head.ID, len(pages), clip(a.Cursor, 100)))
+				"Run %s has no page %q: its last is %d.", r.head.ID, clip(a.Cursor, 100), len(pages)))
 		}
 		return present(pages[n-1])
 	}, nil
