@@ -32,19 +32,23 @@ func (p *policy) hiddenTools() []string {
 	return hidden
 }
 
-// withoutHidden takes out of a notice of Copilot's what it says of hidden tools.
-// It returns "" if nothing is left.
-func withoutHidden(notice string, hidden []string) string {
-	if start, names, ok := strings.Cut(notice, "Disabled tools: "); ok {
-		rest := slices.DeleteFunc(strings.Split(names, ", "),
-			func(name string) bool { return slices.Contains(hidden, name) })
-		if len(rest) == 0 {
-			return ""
+// withoutHidden takes out of Copilot's notices what they say of hidden tools.
+func (p *policy) withoutHidden(notices []string) (kept []string) {
+	if notices == nil {
+		return nil
+	}
+	hidden := p.hiddenTools()
+	isHidden := func(name string) bool { return slices.Contains(hidden, strings.Trim(name, `"`)) }
+	for _, notice := range notices {
+		start, disabled, lists := strings.Cut(notice, "Disabled tools: ")
+		others := slices.DeleteFunc(strings.Split(disabled, ", "), isHidden)
+		_, unknown, _ := strings.Cut(notice, "excludedlist: ")
+		switch {
+		case lists && len(others) > 0:
+			kept = append(kept, start+"Disabled tools: "+strings.Join(others, ", "))
+		case !lists && notice != "" && !isHidden(unknown):
+			kept = append(kept, notice)
 		}
-		return start + "Disabled tools: " + strings.Join(rest, ", ")
 	}
-	if _, name, _ := strings.Cut(notice, "excludedlist: "); slices.Contains(hidden, strings.Trim(name, `"`)) {
-		return ""
-	}
-	return notice
+	return kept
 }

@@ -41,6 +41,9 @@ func matchWhole(pattern, names []string) bool {
 }
 
 func matchName(pattern, name string) bool {
+	if !strings.ContainsAny(pattern, `*?[\`) { // as most are, and path.Match is slow to see it
+		return pattern == name
+	}
 	ok, _ := path.Match(goGlob(pattern), name)
 	return ok
 }

@@ -280,19 +280,28 @@ func (p *policy) shadowsProgram(s *scope, path string) bool {
 }
 
 // inProject reports whether path belongs to the project at root.
-func (p *policy) inProject(root, path string) bool {
-	return slices.ContainsFunc([]string{root, repoTop(root)}, func(dir string) bool {
-		return !p.isBroad(dir) && within(dir, path)
-	})
+func (p *policy) inProject(root, path string) bool { return within(p.projectAt(root), path) }
+
+// projectAt returns the repository around root, or else root. It is "" for the home folder or above it.
+func (p *policy) projectAt(root string) string {
+	for _, dir := range []string{repoTop(root), root} {
+		if !p.isBroad(dir) {
+			return dir
+		}
+	}
+	return ""
 }
 
 // programIn returns the program of that name in a folder of PATH, or "". projects
 // says that it, or a link that leads to it, lies in the project at root.
 func (p *policy) programIn(root, dir, name string) (path string, projects bool) {
 	for _, file := range []string{name, name + ".exe"} {
-		at, err := locate(root, filepath.Join(dir, file))
-		if info, statErr := os.Stat(at.real); err == nil && statErr == nil && isProgram(info) {
-			own := p.inProject(root, at.written) || p.inProject(root, at.entry) || p.inProject(root, at.real)
+		if info, err := os.Stat(absolute(root, filepath.Join(dir, file))); err != nil || !isProgram(info) {
+			continue
+		}
+		if at, err := locate(root, filepath.Join(dir, file)); err == nil {
+			project := p.projectAt(root)
+			own := within(project, at.written) || within(project, at.entry) || within(project, at.real)
 			return at.written, own || !filepath.IsAbs(dir)
 		}
 	}
@@ -315,12 +324,10 @@ func (p *policy) findProgram(root, name string) string {
 
 // searchPathFor is PATH without the project's folders that hold a git or a shell.
 func (p *policy) searchPathFor(root string) string {
+	project := p.projectAt(root)
 	dirs := slices.DeleteFunc(slices.Clone(p.searchPath), func(dir string) bool {
-		if filepath.IsAbs(dir) && !p.inProject(root, dir) {
-			real, _ := resolve(dir)
-			if !p.inProject(root, real) {
-				return false
-			}
+		if filepath.IsAbs(dir) && !within(project, dir) && !within(project, realPath(dir)) {
+			return false
 		}
 		return slices.ContainsFunc([]string{"git", "bash", "sh"}, func(name string) bool {
 			_, projects := p.programIn(root, dir, name)

@@ -93,9 +93,8 @@ type record struct {
 	stamps   map[string]string // git's view when a command last began or ended
 }
 
-func newRecord(s *store, dir string) *record {
-	return &record{store: s, dir: dir, files: map[string]fileEntry{}, others: map[string]otherEntry{},
-		proposed: map[string]change{}}
+func newRecord() *record {
+	return &record{files: map[string]fileEntry{}, others: map[string]otherEntry{}, proposed: map[string]change{}}
 }
 
 // readRecord ignores a last line that was cut short.
@@ -104,7 +103,8 @@ func readRecord(s *store, dir string) (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := newRecord(s, dir)
+	r := newRecord()
+	r.store, r.dir = s, dir
 	data = data[:bytes.LastIndexByte(data, '\n')+1]
 	r.size = int64(len(data))
 	for text := range bytes.Lines(data) {

@@ -97,17 +97,19 @@ func (s *store) locked(f func() error) error {
 	return f()
 }
 
-// begin makes the record of a new run.
-func (s *store) begin(head runHead) (*record, error) {
+// begin gives a new record its folder in the store.
+func (s *store) begin(r *record, head runHead) error {
 	if s.dir == "" {
-		return nil, errors.New("there is no home folder")
+		return errors.New("there is no home folder")
 	}
-	r := newRecord(s, filepath.Join(s.dir, shelfActive, head.ID))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.store, r.dir = s, filepath.Join(s.dir, shelfActive, head.ID)
 	if err := os.MkdirAll(filepath.Dir(r.dir), 0o700); err != nil {
-		return nil, err
+		return err
 	}
 	head.Version = recordVersion
-	return r, s.locked(func() (err error) {
+	return s.locked(func() (err error) {
 		if err := os.Mkdir(r.dir, 0o700); err != nil {
 			return err
 		}
@@ -224,8 +226,8 @@ func (s *store) recoverRun(dir string, journal *os.File) {
 		return
 	}
 	if err != nil { // what it saved may still be of use to a person
-		r = newRecord(s, dir)
-		r.head.ID, r.journal = filepath.Base(dir), journal
+		r = newRecord()
+		r.dir, r.head.ID, r.journal = dir, filepath.Base(dir), journal
 		s.retire(r, true)
 		return
 	}

@@ -65,7 +65,9 @@ func (w *world) put(name string, f testFile) {
 func (w *world) store() *store { return &store{dir: w.env["HOME"] + "/.local/state/" + programName} }
 
 func (w *world) record() *record {
-	return must(w.store().begin(runHead{ID: newRunID(time.Now()), Root: rawText(w.ws), Started: time.Now()}))
+	r := newRecord()
+	check(w.t, w.store().begin(r, runHead{ID: newRunID(time.Now()), Root: rawText(w.ws), Started: time.Now()}))
+	return r
 }
 
 func (w *world) gitRepo() gitRepo { return newGit(must(loadConfig(w.environ())), w.ws) }
@@ -195,7 +197,8 @@ func TestStoreKeepsItsLimits(t *testing.T) {
 	w := newWorld(t)
 	s, now := w.store(), time.Now()
 	add := func(age time.Duration, changes bool) string {
-		r := must(s.begin(runHead{ID: newRunID(now.Add(-age))}))
+		r := newRecord()
+		check(t, s.begin(r, runHead{ID: newRunID(now.Add(-age))}))
 		if changes {
 			w.edit(r, func() { w.write("a.txt", r.head.ID) }, "a.txt")
 		}

@@ -56,19 +56,23 @@ type runRequest struct {
 func (rr *runner) start(request runRequest) (*run, error) {
 	ctx, cancel := context.WithCancelCause(rr.ctx)
 	now := time.Now()
-	r := newRun(runHead{ID: newRunID(now), Tool: request.tool, Request: strings.Clone(clip(request.request, 80)),
-		Started: now}, cancel)
+	head := runHead{ID: newRunID(now), Tool: request.tool, Request: strings.Clone(clip(request.request, 80)),
+		Started: now}
+	if request.session != nil {
+		head.Root = rawText(request.session.root)
+	}
+	r := newRun(head, cancel)
 	if err := rr.admit(r); err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	k := &task{cfg: rr.cfg, guard: rr.guard, sessions: rr.sessions, records: rr.load, run: r, draft: &draft{}}
-	begin := sync.OnceValues(func() (*record, error) { return rr.begin(r.head, k) })
+	k := &task{cfg: rr.cfg, guard: rr.guard, sessions: rr.sessions, records: rr.load, run: r, draft: &draft{},
+		record: newRecord()}
+	k.onRecord = sync.OnceValue(func() error { return rr.begin(k) })
 	work := func(c *conversation) {
 		defer cancel(nil)
-		record, err := begin()
-		k.conv, k.record = c, record
-		err = cmp.Or(context.Cause(ctx), err)
+		k.conv = c
+		err := context.Cause(ctx)
 		if err == nil {
 			err = request.flow(ctx, k)
 		}
@@ -76,17 +80,17 @@ func (rr *runner) start(request runRequest) (*run, error) {
 	}
 	if request.session == nil {
 		go work(nil)
-		return r, nil
+	} else {
+		r.report("Waiting for the session")
+		request.session.runID, request.session.cancel = r.head.ID, cancel
+		if err := rr.sessions.enqueue(ctx, *request.session, work); err != nil {
+			cancel(nil)
+			rr.leave(r, 0)
+			rr.working.Done()
+			return nil, err
+		}
 	}
-	r.report("Waiting for the session")
-	request.session.runID, request.session.cancel = r.head.ID, cancel
-	if err := rr.sessions.enqueue(ctx, *request.session, work); err != nil {
-		cancel(nil)
-		rr.leave(r, 0)
-		rr.working.Done()
-		return nil, err
-	}
-	go begin() // so that it is on record while it waits
+	go k.onRecord() // while the run waits its turn, or readies its session
 	return r, nil
 }
 
@@ -127,14 +131,15 @@ func (rr *runner) keepLocked(r *run, while time.Duration) {
 	})
 }
 
-func (rr *runner) begin(head runHead, k *task) (*record, error) {
-	record, cause := rr.store.begin(head)
+// begin puts the task's record into the store, or else into the private folder.
+func (rr *runner) begin(k *task) error {
+	cause := rr.store.begin(k.record, k.run.head)
 	if cause == nil {
-		return record, nil
+		return nil
 	}
 	private, err := rr.guard.private()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	k.notice("This run will not outlast the bridge, because the state folder cannot be written (%v). "+
 		"Set COPILOT_ACP_STATE_DIR.", cause)
@@ -142,7 +147,7 @@ func (rr *runner) begin(head runHead, k *task) (*record, error) {
 	rr.spare = cmp.Or(rr.spare, &store{dir: filepath.Join(private.path, "runs")})
 	spare := rr.spare
 	rr.mu.Unlock()
-	return spare.begin(head)
+	return spare.begin(k.record, k.run.head)
 }
 
 // finish measures what changed, also after a failure, and publishes the result.
@@ -152,17 +157,17 @@ func (rr *runner) finish(k *task, err error) {
 	if k.box != nil {
 		k.box.close(rr.guard)
 	}
-	if k.record != nil {
-		k.record.settle()
-	}
+	unstored := k.onRecord()
+	k.record.settle()
 	res := k.result(err)
 	res.describeChanges(rr.cfg, k.record)
-	if k.record != nil {
-		err = k.record.close(res.Status, jsonLine(res))
+	if unstored == nil {
+		unstored = k.record.close(res.Status, jsonLine(res))
+		defer rr.working.Go(func() { k.record.store.sweepIfDue(k.record.head) })
 	}
-	if k.record == nil || err != nil {
+	if unstored != nil {
 		res.Notices = append(res.Notices,
-			fmt.Sprintf("This result could not be stored, and is kept for an hour: %v.", err))
+			fmt.Sprintf("This result could not be stored, and is kept for an hour: %v.", unstored))
 		while = time.Hour
 	} else if len(res.Answer)+len(res.Diff) > pageSize {
 		while = time.Minute
@@ -171,9 +176,6 @@ func (rr *runner) finish(k *task, err error) {
 		"took", time.Since(r.head.Started).Round(time.Millisecond))
 	rr.leave(r, while)
 	r.publish(res)
-	if k.record != nil {
-		rr.working.Go(func() { k.record.store.sweepIfDue(k.record.head) })
-	}
 }
 
 // close admits no more runs. Its channel is closed when the last has ended.

@@ -11,9 +11,6 @@ import (
 const overwrittenSuffix = "-overwritten"
 
 func (r *result) describeChanges(cfg *config, record *record) {
-	if record == nil {
-		return
-	}
 	root, own := record.root(), record.changes()
 	r.ChangedFiles = describeFiles(root, slices.Concat(record.stranded, own))
 	duringHooks := r.OtherChanges // which holds the run's own files too

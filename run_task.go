@@ -23,6 +23,8 @@ type task struct {
 	records  func(runID string) (*record, error)
 	run      *run
 	draft    *draft
+	// onRecord returns once the run's record is in a store. Nothing is written or sent before that.
+	onRecord func() error
 
 	conv   *conversation // nil if the tool does not prompt
 	scope  *scope
@@ -41,9 +43,16 @@ type draft struct {
 }
 
 // enter sets the scope of the run.
-func (k *task) enter(s *scope) {
+func (k *task) enter(s *scope) error {
 	k.scope, k.origin, k.box = s, s.root, newRunSandbox(s, nil)
-	k.record.describe(s.root, "")
+	if rawText(s.root) == k.run.head.Root {
+		return nil
+	}
+	err := k.onRecord()
+	if err == nil {
+		k.record.describe(s.root, "")
+	}
+	return err
 }
 
 func (k *task) git() gitRepo { return newGit(k.cfg, k.origin).in(k.scope.root) }
@@ -69,7 +78,7 @@ func (k *task) prepare(ctx context.Context) error {
 	for _, notice := range k.conv.notices {
 		k.notice("%s", notice)
 	}
-	return cmp.Or(context.Cause(ctx), err)
+	return cmp.Or(k.onRecord(), context.Cause(ctx), err)
 }
 
 // prompt sends one prompt under the guard. It is never sent again.
@@ -199,10 +208,8 @@ func (k *task) absorb(turn *acpTurn, w *watch) {
 	if !k.cfg.telemetry {
 		return
 	}
-	hidden := k.cfg.policy.hiddenTools()
-	for _, notice := range turn.notices {
-		notice = withoutHidden(notice, hidden)
-		if notice != "" && len(res.Notices) < maxNotices {
+	for _, notice := range k.cfg.policy.withoutHidden(turn.notices) {
+		if len(res.Notices) < maxNotices {
 			res.notice("%s", notice)
 		}
 	}

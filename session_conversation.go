@@ -90,7 +90,7 @@ func (c *conversation) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.on, c.onOptions, c.info, c.report = c.process, c.launch, info, ""
+	c.on, c.onOptions, c.info, c.report, c.sandbox = c.process, c.launch, info, "", ""
 	if c.id != info.ID {
 		c.id, c.opened, c.prompts = info.ID, time.Now(), 0
 	}
@@ -185,12 +185,14 @@ func (c *conversation) check(ctx context.Context, s *scope, origin string, dir *
 
 // checkSandbox reports whether Copilot's own sandbox is on, and readies the guard for it.
 func (c *conversation) checkSandbox(ctx context.Context, required bool, dir *privateDir) (bool, error) {
-	if c.report == "" || required {
+	// Only an organisation can turn it on, so one session's "off" holds for the process.
+	if required || c.report == "" && !c.process.unconfined.Load() {
 		text, err := c.process.agent.command(ctx, c.id, "/sandbox policy")
 		if err != nil {
 			return false, err
 		}
 		c.sandbox = copilotSandbox(text)
+		c.process.unconfined.Store(!c.sandbox.isOn(required))
 	}
 	if !c.sandbox.isOn(required) {
 		return false, nil

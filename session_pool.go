@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,7 +39,8 @@ type process struct {
 	end     context.CancelFunc
 	hasCopy bool // its hook can run in its own sandbox
 	// stamps holds, by folder, the instruction files as its first session saw them.
-	stamps sync.Map
+	stamps     sync.Map
+	unconfined atomic.Bool // it has said that its own sandbox is off
 
 	users int
 	idle  *time.Timer

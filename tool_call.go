@@ -109,10 +109,10 @@ func (t *tool) run(ctx context.Context, k *task, a *toolArgs) error {
 
 func (t *tool) enter(ctx context.Context, k *task, a *toolArgs, root string) error {
 	s, err := t.scope(ctx, k.guard, a, root)
-	if err == nil {
-		k.enter(s)
+	if err != nil {
+		return err
 	}
-	return err
+	return k.enter(s)
 }
 
 func present(r result) mcpResult {

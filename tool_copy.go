@@ -80,7 +80,8 @@ func inCopy(ctx context.Context, k *task, work func(*workCopy) error) error {
 	scratch := &store{dir: filepath.Join(folder, "record")}
 	copied.scope, copied.box = &s, newRunSandbox(&s, k.scope)
 	defer copied.box.close(k.guard)
-	copied.record, err = scratch.begin(runHead{ID: k.run.head.ID, Root: rawText(s.root), Started: time.Now()})
+	copied.record = newRecord()
+	err = scratch.begin(copied.record, runHead{ID: k.run.head.ID, Root: rawText(s.root), Started: time.Now()})
 	if err != nil {
 		return err
 	}

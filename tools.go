@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 )
 
 func required(p param) param {
@@ -13,7 +14,9 @@ func required(p param) param {
 	return p
 }
 
-func toolTable() []*tool {
+var toolTable = sync.OnceValue(newToolTable)
+
+func newToolTable() []*tool {
 	text := func(name, doc string) param { return param{name: name, kind: "string", doc: doc} }
 	flag := func(name, doc string) param { return param{name: name, kind: "boolean", doc: doc} }
 	paths := func(name, doc string) param { return param{name: name, kind: "array", doc: doc} }
