@@ -47,6 +47,7 @@ func newBridge(cfg *config, logTo io.Writer) *bridge {
 		store: &store{dir: cfg.policy.stateDir}, runs: map[string]*run{}}
 	b.runner.ctx, b.endRuns = context.WithCancelCause(context.Background())
 	b.chores.Go(func() {
+		growStack()
 		b.runner.store.recover()
 		sweepPrivateDirs()
 	})

@@ -230,6 +230,7 @@ func newConn(w io.Writer) *rpcConn {
 // there instead, and an oversized line ends the connection, because it may have
 // been the response that a call is waiting for.
 func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]byte)) error {
+	growStack()
 	defer c.failPending()
 	slots := make(chan struct{}, maxInFlight)
 	lines := bufio.NewReaderSize(r, 64<<10)
@@ -258,6 +259,7 @@ func (c *rpcConn) serve(r io.Reader, limit int, handle rpcHandler, junk func([]b
 		slots <- struct{}{}
 		<-slots
 		c.owed.Go(func() {
+			growStack()
 			if reply := owed.run(); reply != nil {
 				slots <- struct{}{}
 				c.write(context.Background(), reply)

@@ -164,6 +164,3 @@ func startsWith(words []string, starts string) (start string, rest []string) {
 	}
 	return "", nil
 }
-
-// among reports whether word is one of the list's, which stand apart by spaces.
-func among(list, word string) bool { return slices.Contains(strings.Fields(list), word) }

@@ -9,10 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -36,11 +34,6 @@ type redirect struct{ op, file string }
 const nullDevice = "/dev/null"
 
 func (r redirect) writes() bool { return r.op != "<" && r.file != "" && r.file != nullDevice }
-
-// lazyPattern compiles at first use, since the hook starts this program for each tool call.
-func lazyPattern(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 var (
 	operatorStart      = lazyPattern(`^(&&|\|\||;|\||\r?\n)`)

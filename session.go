@@ -184,14 +184,6 @@ func modelConflict(configured, requested string) error {
 	return err
 }
 
-// orNull makes the zero value a JSON null.
-func orNull[T comparable](v T) *T {
-	if v == *new(T) {
-		return nil
-	}
-	return &v
-}
-
 // findLocked returns the session with id, or if that is empty root's persistent one.
 func (ss *sessions) findLocked(root, id string) *session {
 	for _, s := range ss.all {

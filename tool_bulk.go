@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
-	"sync/atomic"
 )
 
 const (
@@ -142,31 +140,6 @@ func editChunks(ctx context.Context, k *task, a *toolArgs, chunks []chunk) error
 		chunks[i].Status = statusOf(err)
 		return err
 	})
-}
-
-// inParallel runs f for 0 to n-1, at most workers at once. After a failure it
-// starts no more, and returns the error with the lowest number.
-func inParallel(ctx context.Context, n, workers int, f func(i int) error) error {
-	var group sync.WaitGroup
-	var next atomic.Int64
-	errs := make([]error, n+1)
-	for range min(n, workers) {
-		group.Go(func() {
-			for ctx.Err() == nil {
-				i := int(next.Add(1)) - 1
-				if i >= n {
-					return
-				}
-				errs[i] = f(i)
-				if errs[i] != nil {
-					next.Store(int64(n))
-				}
-			}
-		})
-	}
-	group.Wait()
-	errs[n] = context.Cause(ctx)
-	return cmp.Or(errs...)
 }
 
 // editChunk narrows the scope to the chunk's files.
