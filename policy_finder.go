@@ -214,14 +214,22 @@ func (s *secretSearch) link(path string, rule *secretRule) {
 // repository of dot-files. Only the rules that are plain names can be looked up.
 func (ss *secretSet) homeLinks(home string) []secretLink {
 	search := &secretSearch{set: ss, skip: func(path string) bool { return filepath.Base(path) == "session-state" }}
+	// One listing spares a look-up for most rules, and this runs before every tool call.
+	entries, unlisted := os.ReadDir(home)
+	listed := map[string]bool{}
+	for _, entry := range entries {
+		listed[fold(entry.Name())] = true
+	}
 	for i, rule := range ss.rules {
 		name := strings.TrimSuffix(rule.pattern, "/**")
-		path := filepath.Join(home, name)
-		if home == "" || strings.ContainsAny(name, "*?[") || !exists(path) {
+		first, _, _ := strings.Cut(name, "/")
+		if home == "" || strings.ContainsAny(name, "*?[") || unlisted == nil && !listed[fold(first)] {
 			continue
 		}
-		search.link(path, &ss.rules[i])
-		search.visit(path, &ss.rules[i])
+		if path := filepath.Join(home, name); exists(path) {
+			search.link(path, &ss.rules[i])
+			search.visit(path, &ss.rules[i])
+		}
 	}
 	return search.links
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const maxGlobVariants = 256
@@ -72,7 +73,9 @@ func matchesAny(patterns []string, path string) bool {
 func foldedNames(path string) []string { return pathNames(fold(path)) }
 
 // fold goes through upper case, since file systems take ſ for s.
-func fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+func fold(name string) string {
+	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, name)
+}
 
 // literalGlob returns a pattern that matches path. What a glob would take for
 // more than a character becomes ?, which every reader of globs understands.

@@ -114,10 +114,11 @@ func (f shownFolder) closedEntries() (paths []string) {
 	return paths
 }
 
+var globQuoter = strings.NewReplacer("*", "[*]", "?", "[?]", "[", "[[]", `\`, `\\`)
+
 // globIn takes dir literally.
 func globIn(dir, pattern string) []string {
-	quoted := strings.NewReplacer("*", "[*]", "?", "[?]", "[", "[[]", `\`, `\\`).Replace(dir)
-	paths, _ := filepath.Glob(quoted + "/" + pattern)
+	paths, _ := filepath.Glob(globQuoter.Replace(dir) + "/" + pattern)
 	return paths
 }
 
