@@ -162,6 +162,17 @@ func TestSandboxedCommandEndsWithItsRun(t *testing.T) {
 	eventually(t, "the test has ended", func() bool { return w.running("sleep 987") == nil })
 }
 
+// No pipe holds 8 MB, so the command gets to wait only after its first line has been passed on.
+func TestSandboxedOutputArrivesWhileTheCommandRuns(t *testing.T) {
+	w := realWorld(t).sandboxed().commit("a.txt", "old\n")
+	c := w.start()
+	test := object{"testCommand": "echo early-$((6*7)); yes | head -c 8000000; exec -a waiting sleep 987"}
+	_, answer := c.begin("copilot_edit_and_test", with(editOf("a.txt"), test))
+	eventually(t, "the command waits", func() bool { return w.running("waiting 987") != nil })
+	w.signal(relayCommand, os.Kill)
+	wantText(t, wantReply(t, receive(t, answer), "tests_failed").res.Test.Output, "early-42")
+}
+
 func TestSandboxSharesItsTempWithTheFileTools(t *testing.T) {
 	w := secretWorld(t).sandboxed()
 	name := "/tmp/" + filepath.Base(w.dir) + "-script.sh"

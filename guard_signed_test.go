@@ -76,8 +76,9 @@ func TestSignedInMainFlows(t *testing.T) {
 	c.model.script(ending("broken", report[:len(report)/2]), ending("length", report[:len(report)/2]),
 		say(report[len(report)/2:]))
 	review := c.want("completed", "copilot_review", object{"model": "grok-4.7"}).res
-	same(t, []any{review.Verdict, len(review.Findings), review.EffectiveModel},
-		[]any{"changes_requested", 1, "grok-4.7"})
+	same(t, review.Verdict, "changes_requested")
+	same(t, len(review.Findings), 1)
+	same(t, review.EffectiveModel, "grok-4.7")
 	c.want("completed", "copilot_undo", object{"runId": applied})
 
 	c.model.script(replace("b.txt", "old", "new"))

@@ -79,6 +79,7 @@ type sandbox struct {
 	named    []string            // the folders shown so far; see nameFor
 	commands int
 	closed   bool
+	ending   sync.WaitGroup // the last command's init, whose mounts are being taken down
 
 	mu    sync.Mutex // guards the next init, and what the last command saw, which hint reads out of turn
 	next  func() (*initProcess, error)
@@ -176,6 +177,7 @@ func (s *sandbox) runOn(
 	if s.closed {
 		return -1, errors.New("the run's sandbox is closed")
 	}
+	s.ending.Wait()
 	if l != s.layer {
 		defer l.empty()
 	}
@@ -220,6 +222,7 @@ func (s *sandbox) execute(ctx context.Context, l *layer, plan *sandboxPlan, outp
 	process, err := s.takeInit()
 	if err == nil {
 		code, err = process.run(ctx, plan, output)
+		s.ending.Go(process.discard)
 	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", errNoSandbox, err)
@@ -254,6 +257,7 @@ func (s *sandbox) close() error {
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
 	s.closed = true
+	s.ending.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.next != nil {

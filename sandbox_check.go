@@ -55,6 +55,7 @@ func trySandbox(dir string) error {
 	if err != nil {
 		return err
 	}
+	defer s.close()
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	// Replacing a folder takes an extended attribute, which not every file system has.

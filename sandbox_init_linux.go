@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -41,26 +42,43 @@ const (
 	mountNoDev    = 4
 )
 
-// sandboxInit reads the plan from its input, and writes to descriptor 3 why it could not start the command.
+// sandboxInit reads the plan from its input. It reports on descriptor 3: why it could not
+// start the command, or the exit code once no other process is left.
 func sandboxInit() int {
-	const failurePipe = 3
+	const reportPipe = 3
 	// Rights are dropped for one thread, which then starts the command.
 	runtime.LockOSThread()
 	command, err := startInSandbox()
 	if err != nil {
-		syscall.Write(failurePipe, []byte(err.Error()))
+		syscall.Write(reportPipe, []byte(err.Error()))
 		return 1
 	}
-	syscall.Close(failurePipe)
 	go func() {
 		io.Copy(io.Discard, os.Stdin) // to its end, since the newline after the plan may still be unread
 		os.Exit(1)
 	}()
-	for {
+	code := awaitAll(command)
+	syscall.Write(reportPipe, []byte(strconv.Itoa(code)))
+	// So the bridge need not wait while the kernel takes the mounts down.
+	for fd := 1; fd <= reportPipe; fd++ {
+		syscall.Close(fd)
+	}
+	return code
+}
+
+// awaitAll returns the command's exit code. When the command ends, so does all that it started.
+func awaitAll(command int) (code int) {
+	for ended := false; ; {
 		var status syscall.WaitStatus
-		pid, _ := syscall.Wait4(-1, &status, 0, nil)
-		if pid == command {
-			return exitCode(status)
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		if err == syscall.ECHILD {
+			return code
+		}
+		if pid == command && !ended {
+			code, ended = exitCode(status), true
+		}
+		if ended {
+			syscall.Kill(-1, syscall.SIGKILL) // all others in this namespace
 		}
 	}
 }

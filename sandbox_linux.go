@@ -3,13 +3,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -18,28 +21,21 @@ const opaqueAttribute = "user.overlay.opaque"
 
 // initProcess is an init in new namespaces, which waits for its plan.
 type initProcess struct {
-	cmd      *exec.Cmd
-	lifeline io.WriteCloser // stays open after the plan, and the kernel closes it if we die
-	failure  *os.File
-	output   struct{ io.Writer }
+	cmd            *exec.Cmd
+	lifeline       io.WriteCloser // stays open after the plan, and the kernel closes it if we die
+	output, report *os.File
 }
 
 func startInit(network bool) (*initProcess, error) {
-	failure, theirs, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	p := &initProcess{failure: failure}
-	p.output.Writer = io.Discard
+	output, theirOutput, errOutput := os.Pipe()
+	defer theirOutput.Close()
+	report, theirReport, errReport := os.Pipe()
+	defer theirReport.Close()
 	// Not selfPath: from a new user namespace, only a process's own link can be followed.
 	cmd := exec.Command("/proc/self/exe")
-	cmd.Args, cmd.Dir, cmd.ExtraFiles = []string{sandboxInitName}, "/", []*os.File{theirs}
+	cmd.Args, cmd.Dir, cmd.ExtraFiles = []string{sandboxInitName}, "/", []*os.File{theirReport}
 	cmd.Env = []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"}
-	// The wrapper forces a pipe: output itself could be a terminal or a file.
-	cmd.Stdout = &p.output
-	cmd.Stderr = cmd.Stdout
-	cmd.WaitDelay = 10 * time.Second
+	cmd.Stdout, cmd.Stderr = theirOutput, theirOutput
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Setsid:      true,
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC,
@@ -50,37 +46,53 @@ func startInit(network bool) (*initProcess, error) {
 	if !network {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWNET
 	}
-	p.cmd = cmd
-	p.lifeline, err = cmd.StdinPipe()
+	p := &initProcess{cmd: cmd, output: output, report: report}
+	err := cmp.Or(errOutput, errReport)
+	if err == nil {
+		p.lifeline, err = cmd.StdinPipe()
+	}
 	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
-		failure.Close()
+		output.Close()
+		report.Close()
 		return nil, fmt.Errorf("making namespaces: %w", err)
 	}
 	return p, nil
 }
 
-// run has the init carry out the plan. When the init ends, the kernel ends all
-// else in its namespaces before Wait returns. An error means that nothing has run.
+// run has the init carry out the plan, and returns when no process of the command is
+// left. The caller must then discard p. An error means that nothing has run.
 func (p *initProcess) run(ctx context.Context, plan *sandboxPlan, output io.Writer) (int, error) {
-	defer p.failure.Close()
 	defer context.AfterFunc(ctx, func() { p.cmd.Process.Kill() })()
-	p.output.Writer = output
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		io.Copy(output, p.output)
+		p.output.Close() // if nobody listens, the command must not wait
+	})
+	defer copying.Wait()
 	p.lifeline.Write(jsonLine(plan))
-	p.cmd.Wait()
-	reason, _ := io.ReadAll(p.failure)
-	if len(reason) > 0 {
-		return -1, errors.New(string(reason))
+	report, _ := io.ReadAll(p.report)
+	// The pipe stays open if the command has sent it away through a socket.
+	p.output.SetReadDeadline(time.Now().Add(10 * time.Second))
+	if len(report) == 0 { // the init was killed, and the kernel ends all else before Wait returns
+		p.cmd.Wait()
+		return exitCode(p.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
 	}
-	return exitCode(p.cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	code, err := strconv.Atoi(string(report))
+	if err != nil {
+		return -1, errors.New(string(report))
+	}
+	return code, nil
 }
 
+// discard returns when the init and its mounts are gone.
 func (p *initProcess) discard() {
 	p.cmd.Process.Kill()
 	p.cmd.Wait()
-	p.failure.Close()
+	p.output.Close()
+	p.report.Close()
 }
 
 // identityMap maps a user to themselves. Root maps everyone, and so can change

@@ -247,6 +247,7 @@ func TestSandboxRunsCommands(t *testing.T) {
 		{"exit code", "exit 42", "", 42},
 		{"signal", "kill -TERM $$", "", 143},
 		{"a signal to its group", "trap '' TERM; kill 0; echo alive", "alive\n", 0},
+		{"a forged exit code", "{ echo 1 >&3; echo 1 > /proc/1/fd/3; } 2> /dev/null; exit 7", "", 7},
 		{"own path", `echo "$PWD" $HOME $GREETING`, w.ws + " " + w.view.home + " hello\n", 0},
 		{"own user", "id -u", fmt.Sprintln(os.Geteuid()), 0},
 		{"no input", "cat; cat <(echo substituted)", "substituted\n", 0},
@@ -254,7 +255,10 @@ func TestSandboxRunsCommands(t *testing.T) {
 		{"devices", "head -c 3 /dev/urandom | wc -c; echo > /dev/null; echo > /dev/shm/x", "3\n", 0},
 	} {
 		r := w.sh(row.script)
-		same(t, []any{row.name, r.output, r.code, len(r.changes)}, []any{row.name, row.output, row.code, 0})
+		if r.output != row.output || r.code != row.code || r.changes != nil {
+			t.Errorf("%s: got the output %q, exit code %d and changes %q; want %q, %d and none",
+				row.name, r.output, r.code, r.changes, row.output, row.code)
+		}
 	}
 }
 
@@ -416,6 +420,10 @@ func TestSandboxLeavesNoProcess(t *testing.T) {
 	w.set("ID=" + id)
 	w.sh(stubborn, "started")
 	same(t, sleepers(id), 0)
+	w.sh("(for i in {1..200}; do sleep $ID & done) & setsid sleep $ID & kill -STOP $!")
+	same(t, sleepers(id), 0)
+	w.try("setsid sleep $ID & kill -TERM 1; sleep $ID")
+	same(t, sleepers(id), 0)
 
 	ctx, cancel := context.WithCancelCause(t.Context())
 	done := w.begin(ctx, "rm a.txt; echo y > b.txt;"+stubborn+"; sleep $ID")
@@ -423,7 +431,9 @@ func TestSandboxLeavesNoProcess(t *testing.T) {
 	cancel(errors.New("the cause"))
 	r := receive(t, done)
 	wantText(t, fmt.Sprint(r.err), "the cause")
-	same(t, []any{r.code, r.changes, sleepers(id)}, []any{137, []string{"created b.txt"}, 0})
+	same(t, r.code, 137)
+	same(t, r.changes, []string{"created b.txt"})
+	same(t, sleepers(id), 0)
 
 	bridge := again(t, id)
 	bridge.Env = append(bridge.Env, "TMPDIR="+w.dir)
