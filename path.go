@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 const maxPathLength = 4096
@@ -196,12 +197,13 @@ func copyFile(from, to string, mode fs.FileMode) error {
 		link, err := os.Readlink(from)
 		return cmp.Or(err, os.Symlink(link, to))
 	}
-	in, err := os.Open(from)
+	// O_NONBLOCK means nothing for a file, and spares each open four system calls.
+	in, err := os.OpenFile(from, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	out, err := os.Create(to)
+	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o600)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func inCopy(ctx context.Context, k *task, work func(*workCopy) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(folder)
+	defer k.guard.sweeps.Go(func() { removeTree(folder) }) // which can take longer than the copying
 	top := cmp.Or(repoTop(k.scope.root), k.scope.root)
 	source := top
 	if k.scope.repository == "" {

@@ -248,7 +248,7 @@ func TestBulkEdit(t *testing.T) {
 			}
 			same(t, r.Chunks[1].Status, "failed")
 			same(t, r.Chunks[2].Status, "not_started")
-			same(t, len(w.worktrees()), 0)
+			eventually(t, "the copy is gone", func() bool { return w.worktrees() == nil })
 			c.want("bad_path", "copilot_bulk_edit", editOf("src/*.none"))
 		})
 	}
@@ -286,7 +286,7 @@ func TestParallelWorktrees(t *testing.T) {
 	receive(t, hold.reached)
 	wantText(t, c.call("copilot_session", object{"action": "cancel", "runId": run}).text, "cancelled")
 	same(t, tree(w.ws), before)
-	same(t, len(w.worktrees()), 0)
+	eventually(t, "the copy is gone", func() bool { return w.worktrees() == nil })
 }
 
 func TestKindsOfWorkspace(t *testing.T) {
