@@ -16,10 +16,8 @@ import (
 // .gitattributes among the changed files.
 const plainAttributes = "* -text -ident !eol !filter !working-tree-encoding !diff\n"
 
-// diffOf names the files from git's folder, in a form that git apply takes.
-func diffOf(
-	ctx context.Context, git gitRepo, changes []change, content func(fileState) ([]byte, error),
-) (string, error) {
+// diff names the files from git's folder, in a form that git apply takes.
+func (r *record) diff(ctx context.Context, git gitRepo, changes []change) (string, error) {
 	if len(changes) == 0 {
 		return "", nil
 	}
@@ -33,16 +31,16 @@ func diffOf(
 	// JSON cannot carry what is not UTF-8, so git is told that such files are binary.
 	used, quoted := map[string]bool{}, false
 	for _, c := range changes {
-		from, errFrom := content(c.From)
-		to, errTo := content(c.To)
+		from, errFrom := r.content(c.From)
+		to, errTo := r.content(c.To)
 		tree := "text"
 		if !utf8.Valid(from) || !utf8.Valid(to) {
 			tree = "binary"
 		}
 		name := diffName(git.dir, c.path(), up)
 		used[tree], quoted = true, quoted || !utf8.ValidString(name)
-		err := cmp.Or(errFrom, errTo, stage(filepath.Join(temp, tree, "a"), name, c.From, from),
-			stage(filepath.Join(temp, tree, "b"), name, c.To, to))
+		err := cmp.Or(errFrom, errTo, r.stage(filepath.Join(temp, tree, "a"), name, c.From, from),
+			r.stage(filepath.Join(temp, tree, "b"), name, c.To, to))
 		if err != nil {
 			return "", err
 		}
@@ -70,13 +68,20 @@ func diffName(root, path, up string) string {
 	return filepath.Join(names...)
 }
 
-func stage(tree, name string, s fileState, data []byte) error {
+func (r *record) stage(tree, name string, s fileState, data []byte) error {
 	if !s.isContent() {
 		return os.MkdirAll(tree, 0o700)
 	}
 	path := filepath.Join(tree, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	// Of a mode git shows only whether it is executable. A link costs a fraction of a copy.
+	if s.Kind == kindFile && s.Mode&0o100 == 0 && os.Link(r.contentPath(s), path) == nil {
+		return nil
+	}
 	s.Mode = s.Mode.Perm() | 0o600
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), makeFile(path, s, data))
+	return makeFile(path, s, data)
 }
 
 // diffTrees compares a and b in git's folder. That becomes a repository of its

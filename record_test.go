@@ -135,8 +135,7 @@ func TestDiffAppliesAndUndoRestores(t *testing.T) {
 		check(t, w.undo(stored))
 		same(t, tree(w.ws), before)
 		var diff string
-		check(t,
-			json.Unmarshal(jsonLine(must(diffOf(t.Context(), w.gitRepo(), stored.changes(), stored.content))), &diff))
+		check(t, json.Unmarshal(jsonLine(must(stored.diff(t.Context(), w.gitRepo(), stored.changes()))), &diff))
 		if diff != "" {
 			w.gitApply(diff)
 		}
@@ -154,7 +153,7 @@ func TestDiffIsPlain(t *testing.T) {
 	r := w.record()
 	w.edit(r, func() { w.write("a.txt", "two\r\n", ".gitattributes", "* text -diff\n", "../beside.txt", "x\n") },
 		"a.txt", ".gitattributes", "../beside.txt")
-	wantText(t, must(diffOf(t.Context(), w.gitRepo(), r.changes(), r.content)), "-one\r\n+two\r\n", "+* text -diff",
+	wantText(t, must(r.diff(t.Context(), w.gitRepo(), r.changes())), "-one\r\n+two\r\n", "+* text -diff",
 		"diff --git a/.gitattributes b/.gitattributes", "+++ b/../beside.txt")
 }
 

@@ -35,7 +35,7 @@ func (r *result) describeChanges(cfg *config, record *record) {
 		r.notice("The workspace is untouched. copilot_apply with runId %s lands the diff.", r.RunID)
 	}
 	for _, changes := range [][]change{record.stranded, own} {
-		diff, err := diffOf(context.Background(), newGit(cfg, root), changes, record.content)
+		diff, err := record.diff(context.Background(), newGit(cfg, root), changes)
 		r.Diff += diff
 		if err != nil {
 			r.notice("The diff is not complete: %s", asFailure(err).Message)
