@@ -43,6 +43,7 @@ type config struct {
 	policy                  policy
 	sources                 map[string]string // by variable: where its value came from
 	nested                  bool              // our own Copilot started us
+	gitLinks                sync.Map          // a cache, by folder, of the submodules in git's index
 }
 
 // options are what a session is launched with.

@@ -151,6 +151,11 @@ func readsWorkTree(args []string) bool {
 		for-each-ref symbolic-ref`), args[0])
 }
 
+func (g gitRepo) indexFile() string {
+	own, _ := gitFolders(repoTop(g.dir))
+	return cmp.Or(g.index, filepath.Join(own, "index"))
+}
+
 // copyIndex gives git diff a copy of the index, because it rewrites the index even
 // with GIT_OPTIONAL_LOCKS=0. With that refresh off, it would list files that were only touched.
 func (g gitRepo) copyIndex() (string, error) {
@@ -158,8 +163,7 @@ func (g gitRepo) copyIndex() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	own, _ := gitFolders(repoTop(g.dir))
-	from, to := cmp.Or(g.index, filepath.Join(own, "index")), filepath.Join(temp, "index")
+	from, to := g.indexFile(), filepath.Join(temp, "index")
 	info, err := os.Stat(from)
 	if err != nil {
 		return to, nil // as before the first git add

@@ -9,10 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
-// maxSubmoduleDepth stops a submodule that is a link to its own parent.
-const maxSubmoduleDepth = 16
+const (
+	modeSubmodule = "160000"
+	// maxSubmoduleDepth stops a submodule that is a link to its own parent.
+	maxSubmoduleDepth = 16
+)
 
 type configEntry struct {
 	gitSetting
@@ -92,15 +96,36 @@ func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSe
 // submodules returns those that are checked out. The index says which they
 // are, with or without an entry in .gitmodules.
 func (g gitRepo) submodules(ctx context.Context) ([]string, error) {
+	paths, err := g.gitLinks(ctx)
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return !isWorkTree(path) }), err
+}
+
+// gitLinks is what a listing of the index has found, and how that index was.
+type gitLinks struct {
+	index os.FileInfo
+	paths []string
+}
+
+// gitLinks lists an index only once, since in a large repository that takes as long as a diff.
+func (g gitRepo) gitLinks(ctx context.Context) ([]string, error) {
+	index, _ := os.Stat(g.indexFile())
+	if known, ok := g.cfg.gitLinks.Load(g.dir); ok {
+		links := known.(gitLinks)
+		if os.SameFile(index, links.index) && changeTime(index).Equal(changeTime(links.index)) {
+			return links.paths, nil
+		}
+	}
+	settled := index != nil && time.Since(changeTime(index)) > clockTick
 	entries, err := g.fields(ctx, "ls-files", "--stage", "-z")
 	var paths []string
 	for _, entry := range entries {
-		if strings.HasPrefix(entry, "160000 ") {
+		if strings.HasPrefix(entry, modeSubmodule+" ") {
 			_, name, _ := strings.Cut(entry, "\t")
-			if path := filepath.Join(g.dir, name); isWorkTree(path) {
-				paths = append(paths, path)
-			}
+			paths = append(paths, filepath.Join(g.dir, name))
 		}
+	}
+	if err == nil && settled {
+		g.cfg.gitLinks.Store(g.dir, gitLinks{index, paths})
 	}
 	return paths, err
 }

@@ -10,12 +10,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
 )
 
-const emptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+const (
+	emptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
+	// largeIndex is the size of an index of some 3,000 files, and fewChanges what a pathspec can name cheaply.
+	largeIndex = 256 << 10
+	fewChanges = 200
+)
 
 // relayGit runs call in the scope, and returns its exit code.
 func relayGit(ctx context.Context, cfg *config, s *scope, call *gitCall, stdout, stderr io.Writer) int {
@@ -67,12 +74,41 @@ func (g gitRepo) resolveCall(ctx context.Context, s *scope, call *gitCall) (gitR
 		if err != nil {
 			return run, err
 		}
+		if call.args[0] == "diff" && readsWholeRepository(s, top) {
+			paths = g.narrowDiff(ctx, run, call)
+		}
 		paths = slices.Concat(paths, excludes)
 	}
 	if len(paths) > 0 {
 		run.args = slices.Concat(run.args, []string{"--"}, paths)
 	}
 	return run, nil
+}
+
+// narrowDiff returns the call's paths, or in a large repository the changed files
+// among them. Git would match every tracked file against every secret pattern.
+func (g gitRepo) narrowDiff(ctx context.Context, run gitRun, call *gitCall) []string {
+	index, err := os.Stat(g.indexFile())
+	if err != nil || index.Size() < largeIndex {
+		return call.paths
+	}
+	args, revisions := strings.Fields("diff --name-only -z --no-renames "+gitNoPrograms), run.args[len(call.args):]
+	for _, flag := range call.args {
+		if among("--cached --staged --merge-base", flag) {
+			args = append(args, flag)
+		}
+	}
+	var out strings.Builder
+	run.args = slices.Concat(args, revisions, []string{"--"}, call.paths)
+	run.settings, run.stdout = append(slices.Clip(run.settings), gitSetting{"diff.relative", "false"}), &out
+	if g.start(ctx, run) != nil || strings.Count(out.String(), "\x00") > fewChanges {
+		return call.paths
+	}
+	var paths []string
+	for name := range strings.FieldsFuncSeq(out.String(), func(r rune) bool { return r == 0 }) {
+		paths = append(paths, ":(top,literal)"+name)
+	}
+	return paths
 }
 
 var gitFileKeys = []string{

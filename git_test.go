@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -153,4 +154,43 @@ func TestGitUsesNoRepositoryAboveTheOneThatWasChecked(t *testing.T) {
 	_, err := git.status(t.Context())
 	wantText(t, fmt.Sprint(err), "not a git repository")
 	same(t, exists(w.dir+"/ran"), false)
+}
+
+func TestGitDiffInALargeRepository(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t).manyFiles("src", 4000).commit(".env", marker, "odd [1]*.txt", "old\n", "old.txt", "moved\n")
+	w.commit(".env", marker+"2", "src/d1/f100.txt", "committed\n").git("mv", "old.txt", "src/new.txt")
+	w.write(".env", marker+"3", "odd [1]*.txt", "new\n", "src/d0/f0.txt", "new\n").git("config", "diff.relative", "true")
+	cfg := must(loadConfig(w.environ()))
+	_, s := w.judgeIn()
+	same(t, must(os.Stat(w.path(".git/index"))).Size() > largeIndex, true)
+	for _, dir := range []string{".", "src"} {
+		for _, flags := range []string{"", "--cached", "HEAD", "HEAD~1", "HEAD~1..HEAD", "HEAD HEAD", "-R -U0 HEAD"} {
+			for _, paths := range []string{":/", "d0 new.txt", ". :!d0 :!src/d0"} {
+				words := strings.Fields("diff " + flags + " -- " + paths)
+				v, _ := cfg.policy.judgeGit(s, w.path(dir), append([]string{"git"}, words...), false)
+				var out strings.Builder
+				code := relayGit(t.Context(), cfg, s, v.steps[0].git, &out, &out)
+				want := w.git(slices.Concat([]string{"-C", dir}, words, []string{":(top,exclude).env"})...)
+				if got := strings.TrimSpace(out.String()); got != want || code != 0 {
+					t.Errorf("%q in %s exits with %d and prints:\n%s\nwant:\n%s", words, dir, code, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestSubmodulesFollowTheIndex(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t).commit("a.txt", "")
+	git := newGit(must(loadConfig(w.environ())), w.ws)
+	eventually(t, "the listing is kept", func() bool {
+		same(t, len(must(git.submodules(t.Context()))), 0)
+		_, kept := git.cfg.gitLinks.Load(w.ws)
+		return kept
+	})
+	w.git("update-index", "--add", "--cacheinfo", modeSubmodule+","+w.git("rev-parse", "HEAD")+",sub")
+	same(t, len(must(git.submodules(t.Context()))), 0)
+	w.git("init", "-q", "sub")
+	same(t, must(git.submodules(t.Context())), []string{w.path("sub")})
 }

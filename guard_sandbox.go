@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -86,8 +85,6 @@ func (rs *runSandbox) expect() {
 		rs.box.expect()
 	}
 }
-
-func topOf(s *scope) string { return cmp.Or(s.repository, s.root) }
 
 // close leaves the removal to the background, so that the result need not wait.
 func (rs *runSandbox) close(g *guard) {

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -88,6 +89,9 @@ type scope struct {
 	// make git run a program. It starts git, which few actions need.
 	controlsAt func(dir string) ([]string, error)
 }
+
+// topOf is the top of what the scope may read around its root.
+func topOf(s *scope) string { return cmp.Or(s.repository, s.root) }
 
 // limit completes a scope at its root, under the limits from outside.
 func (p *policy) limit(s *scope, host *hostLimits, managed managedRules) {

@@ -4,7 +4,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"path/filepath"
 	"strings"
@@ -70,7 +69,7 @@ func (c *chain) codexState() string {
 		entry := func(path, access string) any {
 			return map[string]any{"path": map[string]any{"type": "path", "path": path}, "access": access}
 		}
-		top := cmp.Or(c.s.repository, c.s.root)
+		top := topOf(c.s)
 		files["entries"] = append(entries, entry(top, accessWrite), entry(filepath.Join(top, ".git"), accessRead))
 	}
 	text, _ := json.Marshal(state)

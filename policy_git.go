@@ -4,7 +4,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -342,7 +341,7 @@ func (p *policy) gitPaths(s *scope, call *gitCall, paths []string) verdict {
 // repository at top out, in every version.
 func (p *policy) gitExcludes(s *scope, top string) ([]string, error) {
 	dir := top
-	if !within(cmp.Or(s.repository, s.root), top) && within(top, s.root) {
+	if !readsWholeRepository(s, top) && within(top, s.root) {
 		dir = s.root
 	}
 	found, err := p.closedBelow(s, dir)
@@ -392,9 +391,11 @@ func (r *secretRule) pathspecs(top string, templates []string) []string {
 	return specs
 }
 
+func readsWholeRepository(s *scope, top string) bool { return within(topOf(s), top) }
+
 // gitWholeScope is the pathspec for all of the repository that may be read.
 func gitWholeScope(s *scope, top, dir string) string {
-	if within(cmp.Or(s.repository, s.root), top) {
+	if readsWholeRepository(s, top) {
 		return ":/"
 	}
 	up, _ := filepath.Rel(dir, s.root)

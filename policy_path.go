@@ -84,7 +84,7 @@ func (p *policy) inScope(s *scope, path string) bool {
 
 // isOwn reports whether path is where the bridge keeps its runs and its guard.
 func (p *policy) isOwn(s *scope, path string) bool {
-	if within(s.tempDir, path) || s.confined && within(cmp.Or(s.repository, s.root), path) {
+	if within(s.tempDir, path) || s.confined && within(topOf(s), path) {
 		return false
 	}
 	return within(s.privateDir, path) || within(p.stateDir, path)

@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	modeSubmodule = "160000"
-
 	reasonTooLarge   = "too large"
 	reasonNoRoom     = "beyond maxParts"
 	reasonUnreadable = "unreadable"
