@@ -117,7 +117,7 @@ func (c *config) settings() []setting {
 			"Put tool calls, plan, usage and models in results"},
 		{"INCLUDE_USAGE_IN_OUTPUT", "", "true", boolean(&c.usage), "Put token usage in that telemetry"},
 		{"LOG_LEVEL", "", "info", choice(&c.logLevel, "error", "warn", "info", "debug"),
-			"What is logged to standard error"},
+			"What is logged to standard error, by doctor and call only if it is set"},
 		{"COPILOT_ACP_STATE_DIR", "", "", c.path(&p.stateDir, nil),
 			"Where runs are kept; by default in the user's state folder"},
 		{"COPILOT_ACP_AUDIT_LOG", "", "", c.path(&c.auditLog, nil), "A file that gets one JSON line per verdict"},

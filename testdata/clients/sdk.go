@@ -27,7 +27,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: "ask_copilot", Arguments: map[string]any{"prompt": "hi"}})
+	call := &mcp.CallToolParams{Name: "ask_copilot", Arguments: map[string]any{"prompt": "hi"}}
+	result, err := session.CallTool(ctx, call)
 	if err != nil {
 		log.Fatal(err)
 	}
