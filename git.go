@@ -106,9 +106,10 @@ func (g gitRepo) start(ctx context.Context, run gitRun) error {
 	}
 	env := append(g.cfg.childEnv(), "PATH="+g.cfg.policy.searchPathFor(g.root), "GIT_OPTIONAL_LOCKS=0",
 		"GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
+	env = append(env, "PWD="+g.dir) // another name for it could bring in settings, through includeIf
 	settings := append(safeGitSettings(), run.settings...)
 	if readsWorkTree(run.args) {
-		filters, err := g.filtersOff(ctx, repoTop(g.dir), 0)
+		filters, err := g.filtersOff(ctx, 0)
 		if err != nil {
 			return err
 		}

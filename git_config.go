@@ -52,21 +52,33 @@ func (g gitRepo) config(ctx context.Context, top string) ([]configEntry, error) 
 	return entries, nil
 }
 
-// configInForce is config for a command that is about to run. Git passes over a .git
-// that is no repository, and would use one above it, whose settings we have not seen.
+// configInForce is config for a command that is about to run, and fails unless git will
+// work at top. Git passes over a .git that is no repository, and core.worktree moves it.
 func (g gitRepo) configInForce(ctx context.Context, top string) ([]configEntry, error) {
 	entries, err := g.config(ctx, top)
-	if err == nil && top != "" && !slices.ContainsFunc(entries, func(e configEntry) bool { return e.local }) {
-		return nil, fail(codeGitFailed, "Mend that with `git init` there, or remove it.",
-			"The .git in %q is not a git repository, or has lost its settings.", top)
+	if err != nil || top == "" {
+		return entries, err
+	}
+	own, _ := gitFolders(top)
+	isLocal := func(e configEntry) bool { return e.local }
+	moves := func(e configEntry) bool { return e.key == "core.worktree" && realPathFrom(own, e.value) != top }
+	if slices.ContainsFunc(entries, isLocal) && !slices.ContainsFunc(entries, moves) {
+		return entries, nil
+	}
+	found, err := g.in(top).output(ctx, "rev-parse", "--show-toplevel")
+	found = strings.TrimSuffix(found, "\n")
+	if err == nil && !sameFile(found, top) {
+		err = fail(codeGitFailed, "Remove that .git, or its setting core.worktree.",
+			"With the .git in %q, git would work in %q.", top, found)
 	}
 	return entries, err
 }
 
 // filtersOff returns the settings that turn off every filter of the repository
-// at top and of its submodules. One such as `python -m nbstripout` would import
+// and of its submodules. One such as `python -m nbstripout` would import
 // a file that Copilot wrote.
-func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSetting, error) {
+func (g gitRepo) filtersOff(ctx context.Context, depth int) ([]gitSetting, error) {
+	top := repoTop(g.dir)
 	if depth > maxSubmoduleDepth {
 		return nil, fail(codeGitFailed, "Remove the link that leads there.", "The submodules at %q form a loop.", top)
 	}
@@ -82,9 +94,10 @@ func (g gitRepo) filtersOff(ctx context.Context, top string, depth int) ([]gitSe
 				gitSetting{driver + ".process", ""}, gitSetting{driver + ".required", "false"})
 		}
 	}
-	submodules, err := g.in(top).submodules(ctx)
+	g.dir = top
+	submodules, err := g.submodules(ctx)
 	for _, path := range submodules {
-		more, err := g.filtersOff(ctx, path, depth+1)
+		more, err := g.in(path).filtersOff(ctx, depth+1)
 		if err != nil {
 			return nil, err
 		}

@@ -104,7 +104,7 @@ func (g gitRepo) narrowDiff(ctx context.Context, run gitRun, call *gitCall) []st
 	if g.start(ctx, run) != nil || strings.Count(out.String(), "\x00") > fewChanges {
 		return call.paths
 	}
-	var paths []string
+	paths := slices.DeleteFunc(slices.Clone(call.paths), func(path string) bool { return !isExclusion(path) })
 	for name := range strings.FieldsFuncSeq(out.String(), func(r rune) bool { return r == 0 }) {
 		paths = append(paths, ":(top,literal)"+name)
 	}

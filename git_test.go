@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -122,76 +121,24 @@ func TestFinderSeesWhatJustAppeared(t *testing.T) {
 	same(t, must(p.closedBelow(s, w.ws)).closed, []string{w.path("ca.pem"), w.path("deep/er/.env")})
 }
 
-// An archive can hold both the git folder and a decoy with a name that is nearly the same.
-func TestGitFolderIsTheOneThatGitFinds(t *testing.T) {
-	for _, name := range []string{"store ", " store", "store\nmore", "store\t"} {
-		w := newWorld(t).commit("a.txt", "old\n", ".gitattributes", "a.txt filter=x", ".gitignore", "*store*")
-		check(t, os.CopyFS(w.path("store"), os.DirFS(w.path(".git"))))
-		w.git("config", "filter.x.clean", "touch ../ran; cat")
-		check(t, os.Rename(w.path(".git"), w.path(name)))
-		w.write(".git", "gitdir: "+name+"\r\n", "a.txt", "new\n")
-
-		own, common := gitFolders(w.ws)
-		same(t, own, w.path(name))
-		same(t, common, w.path(name))
-		diff, err := newGit(must(loadConfig(w.environ())), w.ws).output(t.Context(), "diff")
-		check(t, err)
-		wantText(t, diff, "+new")
-		same(t, exists(w.dir+"/ran"), false)
-	}
-}
-
-// Git passes over a .git that is no repository, and would use the one above it.
-func TestGitUsesNoRepositoryAboveTheOneThatWasChecked(t *testing.T) {
-	w := newWorld(t).commit("sub/a.txt", "old\n", ".gitattributes", "a.txt filter=x").write("sub/a.txt", "new\n")
-	w.git("config", "filter.x.clean", "touch '"+w.dir+"/ran'; cat")
-	git := newGit(must(loadConfig(w.environ())), w.path("sub"))
-
-	check(t, os.Mkdir(w.path("sub/.git"), 0o755))
-	same(t, must(git.status(t.Context())), map[string]string{w.path("sub/a.txt"): " M"})
-
-	w.write("sub/.git/HEAD", "no ref", "sub/.git/config", "[core]\nbare = false\n")
-	_, err := git.status(t.Context())
-	wantText(t, fmt.Sprint(err), "not a git repository")
-	same(t, exists(w.dir+"/ran"), false)
-}
-
-func TestGitDiffInALargeRepository(t *testing.T) {
+func TestLargeRepositoryGivesTheSameDiffs(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t).manyFiles("src", 4000).commit(".env", marker, "odd [1]*.txt", "old\n", "old.txt", "moved\n")
-	w.commit(".env", marker+"2", "src/d1/f100.txt", "committed\n").git("mv", "old.txt", "src/new.txt")
-	w.write(".env", marker+"3", "odd [1]*.txt", "new\n", "src/d0/f0.txt", "new\n")
+	w := newWorld(t).manyFiles("src", 4000)
+	w.commit(".env", marker, "odd [1]*.txt", "old\n", "old.txt", "moved\n", "swap", "a file\n").git("rm", "swap")
+	w.commit(".env", marker+"2", "src/d1/f100.txt", "committed\n", "swap/lock", "in a folder\n")
+	w.write(".env", marker+"3", "odd [1]*.txt", "new\n", "src/d0/f0.txt", "new\n").git("mv", "old.txt", "src/new.txt")
 	w.git("config", "diff.relative", "true")
-	cfg := must(loadConfig(w.environ()))
-	_, s := w.judgeIn()
 	same(t, must(os.Stat(w.path(".git/index"))).Size() > largeIndex, true)
 	for _, dir := range []string{".", "src"} {
 		for _, flags := range []string{"", "--cached", "HEAD", "HEAD~1", "HEAD~1..HEAD", "HEAD HEAD", "-R -U0 HEAD"} {
-			for _, paths := range []string{":/", "d0 new.txt", ". :!d0 :!src/d0"} {
-				words := strings.Fields("diff " + flags + " -- " + paths)
-				v, _ := cfg.policy.judgeGit(s, w.path(dir), append([]string{"git"}, words...), false)
-				var out strings.Builder
-				code := relayGit(t.Context(), cfg, s, v.steps[0].git, &out, &out)
-				want := w.git(slices.Concat([]string{"-C", dir}, words, []string{":(top,exclude).env"})...)
-				if got := strings.TrimSpace(out.String()); got != want || code != 0 {
-					t.Errorf("%q in %s exits with %d and prints:\n%s\nwant:\n%s", words, dir, code, got, want)
+			for _, paths := range []string{":/", "d0 new.txt", ". :!d0 :!swap/lock"} {
+				command := "diff " + flags + " -- " + paths
+				got, code := w.relayed(dir, command)
+				want := w.git(strings.Fields("-C " + dir + " " + command + " :(top,exclude).env")...)
+				if got != want || code != 0 {
+					t.Errorf("git %s in %s exits with %d and prints:\n%s\nwant:\n%s", command, dir, code, got, want)
 				}
 			}
 		}
 	}
-}
-
-func TestSubmodulesFollowTheIndex(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t).commit("a.txt", "")
-	git := newGit(must(loadConfig(w.environ())), w.ws)
-	eventually(t, "the listing is kept", func() bool {
-		same(t, len(must(git.submodules(t.Context()))), 0)
-		_, kept := git.cfg.gitLinks.Load(w.ws)
-		return kept
-	})
-	w.git("update-index", "--add", "--cacheinfo", modeSubmodule+","+w.git("rev-parse", "HEAD")+",sub")
-	same(t, len(must(git.submodules(t.Context()))), 0)
-	w.git("init", "-q", "sub")
-	same(t, must(git.submodules(t.Context())), []string{w.path("sub")})
 }

@@ -289,13 +289,17 @@ func looksLikePath(dir, operand string) bool {
 		operand != "" && (filepath.IsAbs(operand) || exists(filepath.Join(dir, operand)))
 }
 
+func isExclusion(path string) bool {
+	return strings.HasPrefix(path, ":!") || strings.HasPrefix(path, ":^") || strings.HasPrefix(path, ":(exclude)")
+}
+
 // gitPaths judges the pathspecs, and puts them into call.
 func (p *policy) gitPaths(s *scope, call *gitCall, paths []string) verdict {
 	var excluded []string
 	name, top := call.args[0], repoTop(call.dir)
 	for _, path := range paths {
 		switch {
-		case strings.HasPrefix(path, ":!") || strings.HasPrefix(path, ":^") || strings.HasPrefix(path, ":(exclude)"):
+		case isExclusion(path):
 			excluded = append(excluded, path)
 		case path == ":/":
 			call.paths = append(call.paths, gitWholeScope(s, top, call.dir))
