@@ -14,7 +14,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 const maxPathLength = 4096
@@ -197,13 +196,12 @@ func copyFile(from, to string, mode fs.FileMode) error {
 		link, err := os.Readlink(from)
 		return cmp.Or(err, os.Symlink(link, to))
 	}
-	// O_NONBLOCK means nothing for a file, and spares each open four system calls.
-	in, err := os.OpenFile(from, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	in, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o600)
+	out, err := os.Create(to)
 	if err != nil {
 		return err
 	}
