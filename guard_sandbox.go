@@ -130,7 +130,8 @@ func (w *watch) aimAtCopy(use toolUse) {
 			continue
 		}
 		copied := filepath.Join(topOf(s), relative(topOf(origin), a.target))
-		if a.kind == actWrite || exists(copied) || !w.guard.cfg.policy.inScope(s, a.target) {
+		known := exists(copied) || w.record.hasChanged(copied)
+		if a.kind == actWrite || known || !w.guard.cfg.policy.inScope(s, a.target) {
 			use.actions[i].target = copied
 			if at := slices.Index(use.decodes, a.target); at >= 0 {
 				use.decodes[at] = copied

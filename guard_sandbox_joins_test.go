@@ -211,12 +211,21 @@ func TestARepositorysSettingsSendNoTestOutside(t *testing.T) {
 	}
 }
 
-// Copilot fetches an organisation's rules as it starts, which is after the first look at the testCommand.
+// Copilot fetches an organisation's rules only as it starts.
 func TestADryRunIsNeverTestedOutsideTheSandbox(t *testing.T) {
 	w := realWorld(t).sandboxed().commit("Makefile", "test:\n\t@cat ~/note\n").write("../home/note", marker)
-	w.signedIn().manage(object{"permissions": object{"deny": []string{"Shell(curl)"}}})
+	w.signedIn().manage(object{"permissions": object{"allow": []string{"Shell(make:*)"}}})
 	test := with(editOf("."), object{"testCommand": "make test", "dryRun": true})
 	w.start().want("sandbox_required", "copilot_edit_and_test", test, "!"+marker)
+	same(t, len(w.model.seen()), 0)
+}
+
+func TestADryRunDoesNotViewWhatItHasDeleted(t *testing.T) {
+	w := realWorld(t).sandboxed()
+	w.ws = w.dir + "/projects/app"
+	w.commit("a.txt", "stale-text\n").set("COPILOT_ACP_ADDITIONAL_DIRS=" + w.dir + "/projects")
+	w.start().attempts("copilot_edit", with(editOf("."), object{"dryRun": true}),
+		allowed(bash("rm a.txt")), allowed(view(w.ws+"/a.txt"), "!stale-text"))
 }
 
 func TestCommandsArePlainWhereAFolderHoldsTheSandbox(t *testing.T) {

@@ -25,6 +25,12 @@ func judgeTest(k *task, w *watch, command string) (action, verdict, error) {
 }
 
 func checkTest(ctx context.Context, k *task, a *toolArgs) error {
+	// An organisation's rules can bar the sandbox, and Copilot fetches them as it starts.
+	if a.DryRun {
+		if err := k.prepare(ctx); err != nil {
+			return err
+		}
+	}
 	_, v, err := judgeTest(k, k.watch(ctx), a.TestCommand)
 	if a.DryRun && !v.sandboxed && v.rule != "command_denied" {
 		return dryTestRefused(k)
