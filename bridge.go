@@ -49,7 +49,6 @@ func newBridge(cfg *config, logTo io.Writer) *bridge {
 	b.chores.Go(func() {
 		growStack()
 		b.runner.store.recover()
-		sweepPrivateDirs()
 	})
 	return b
 }

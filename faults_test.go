@@ -105,7 +105,7 @@ func TestNothingOutlivesTheBridge(t *testing.T) {
 			if name == "SIGKILL" {
 				eventually(t, "all processes end", func() bool { return len(w.processes()) == 0 })
 				same(t, len(w.worktrees()), 1)
-				w.cli("")
+				w.cli("", "policy")
 			}
 			same(t, w.processes(), map[int]string{})
 			same(t, len(tree(w.dir+"/tmp")), 1)
@@ -125,7 +125,7 @@ func TestSweepSparesTheLiving(t *testing.T) {
 	socket := must(net.ListenUnix("unix", &net.UnixAddr{Name: socketIn(starting)}))
 	socket.SetUnlinkOnClose(false)
 	socket.Close()
-	w.cli("")
+	w.cli("", "policy")
 	same(t, len(w.privateDirs()), 3)
 }
 

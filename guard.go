@@ -61,6 +61,7 @@ func (g *guard) private() (*privateDir, error) {
 	var err error
 	if g.dir == nil {
 		g.dir, err = newPrivateDir()
+		g.sweeps.Go(sweepPrivateDirs)
 	}
 	if err == nil && !g.dir.isWhole() {
 		err = g.dir.furnish(g.cfg.servers, g.serve)

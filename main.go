@@ -39,14 +39,29 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 )
 
 func main() {
+	growStack()
 	if code, ok := sandboxRole(os.Args); ok {
 		os.Exit(code)
 	}
 	os.Exit(dispatch(os.Args[1:], console{os.Environ(), os.Stdin, os.Stdout, os.Stderr}))
+}
+
+// sandboxRole plays the part that this binary has inside a sandbox, if its name says so.
+func sandboxRole(args []string) (exitCode int, ok bool) {
+	switch {
+	case len(args) == 0:
+		return 0, false
+	case args[0] == sandboxInitName:
+		return sandboxInit(), true
+	case filepath.Base(args[0]) == "git" && exists(sandboxGitSocket):
+		return gitStandIn(args[1:]), true
+	}
+	return 0, false
 }
 
 func dispatch(args []string, c console) int {

@@ -87,19 +87,6 @@ type sandbox struct {
 	hid   []string
 }
 
-// sandboxRole plays the part that this binary has inside a sandbox, if its name says so.
-func sandboxRole(args []string) (exitCode int, ok bool) {
-	switch {
-	case len(args) == 0:
-		return 0, false
-	case args[0] == sandboxInitName:
-		return sandboxInit(), true
-	case filepath.Base(args[0]) == "git" && exists(sandboxGitSocket):
-		return gitStandIn(args[1:]), true
-	}
-	return 0, false
-}
-
 // newSandbox makes a folder of its own in scratch. Every error is an errNoSandbox.
 func newSandbox(scratch string, view sandboxView) (*sandbox, error) {
 	dir, err := os.MkdirTemp(scratch, "sandbox-")
