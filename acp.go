@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"strings"
 	"sync"
+	"time"
 )
 
 // acpSession is what session/new and session/load tell about a session.
@@ -181,7 +182,12 @@ func (a *acpAgent) folderOf(ctx context.Context, id string) (string, error) {
 }
 
 // closeSession does not wait. Loading the session again does.
-func (a *acpAgent) closeSession(id string) { a.inOrder(id, func() { a.closeNow(id) }) }
+func (a *acpAgent) closeSession(id string) {
+	a.inOrder(id, func() {
+		time.Sleep(2 * time.Millisecond) // closing keeps Copilot's cores busy, so the call's result goes first
+		a.closeNow(id)
+	})
+}
 
 func (a *acpAgent) closeNow(id string) {
 	if id == "" {
