@@ -21,6 +21,7 @@ type model struct {
 
 	mu       sync.Mutex
 	steps    []modelStep
+	unbegun  bool      // no prompt has begun the steps yet
 	always   modelStep // once the steps have run out
 	requests []*modelRequest
 	forget   bool // keep no requests, in a long run
@@ -178,13 +179,13 @@ func newModel(t testing.TB) *model {
 func (m *model) script(steps ...modelStep) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.steps = steps
+	m.steps, m.unbegun = steps, len(steps) > 0
 }
 
 func (m *model) respond(step modelStep) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.steps, m.always = nil, step
+	m.steps, m.unbegun, m.always = nil, false, step
 }
 
 func (m *model) seen() []*modelRequest {
@@ -210,6 +211,13 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	m.mu.Lock()
+	// The last request of a turn that was stopped can arrive after the next turn's script.
+	if m.unbegun && request.afterTool() {
+		m.mu.Unlock()
+		http.Error(w, "that turn is over", http.StatusBadRequest)
+		return
+	}
+	m.unbegun = false
 	m.count++
 	step, number := m.always, m.count
 	if len(m.steps) > 0 {
