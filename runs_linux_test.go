@@ -21,10 +21,11 @@ import (
 // killAt runs cmd under a tracer, and kills it as it enters the nth of these
 // system calls. It reports false if the program ended first.
 func killAt(t *testing.T, cmd *exec.Cmd, n int, calls ...uint64) (killed bool) {
-	const getSyscallInfo, entering, ownChildren = 0x420e, 1, 0x20000000
+	const getSyscallInfo, entering = 0x420e, 1
 	runtime.LockOSThread() // a tracer is a thread
 	defer runtime.UnlockOSThread()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true}
+	// We wait for its group alone, since this thread may have started other tests' children.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true, Setpgid: true}
 	check(t, cmd.Start())
 	defer cmd.Process.Release()
 	pid := cmd.Process.Pid
@@ -34,7 +35,7 @@ func killAt(t *testing.T, cmd *exec.Cmd, n int, calls ...uint64) (killed bool) {
 	for thread, signal := pid, 0; ; {
 		syscall.PtraceSyscall(thread, signal)
 		var err error
-		thread, err = syscall.Wait4(-1, &status, syscall.WALL|ownChildren, nil)
+		thread, err = syscall.Wait4(-pid, &status, syscall.WALL, nil)
 		if err != nil && err != syscall.EINTR || thread == pid && !status.Stopped() {
 			return killed
 		}
