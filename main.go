@@ -30,7 +30,7 @@
 //	path      links, containment, and the repository around a path
 //	os        what differs between systems
 //	failure   the error that callers see
-//	program   its name and version
+//	program   its name and version, and small tools
 package main
 
 import (
